@@ -1,0 +1,24 @@
+"""What a model remembers of the columns that it was fitted on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+Category: TypeAlias = str | int | float | bool
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The training columns, in plain Python values; both dicts are keyed by column index."""
+
+    n_features: int
+    names: tuple[str, ...] | None = None
+    # The values that occur in each categorical column, sorted, with numbers before text.
+    categories: dict[int, tuple[Category, ...]] = field(default_factory=dict)
+    # "datetime", "duration" or "time", for the columns that are read as microseconds.
+    kinds: dict[int, str] = field(default_factory=dict)
+
+    def describe(self, feature: int) -> str:
+        """Return how a message refers to a column: by its name if it has one."""
+        return f"Column {self.names[feature] if self.names else feature!r} of X"

@@ -1,0 +1,144 @@
+"""Whatever was passed as X, seen as columns that can be read and replaced one at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gpuboost._arrays import namespace_of, to_host
+from gpuboost._columns import Column, column_from_array, may_exceed_float64
+from gpuboost._limits import MAX_ROWS
+from gpuboost._table import ArrayTable, ColumnTable, SparseTable, Table
+from gpuboost._tensors import as_array
+
+
+class ColumnSource:
+    """A frame or an array whose columns all have to be read, because any may not be numbers."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+        self.n_features: int = data.shape[1]
+
+    def features_to_read(self, fitting: bool) -> Iterable[int]:
+        """Return the columns that cannot go into a table unseen."""
+        return range(self.n_features)
+
+    def column(self, feature: int, label: str) -> Column:
+        if isinstance(self.data, np.ndarray):
+            return column_from_array(self.data[:, feature], label)
+        return self.data.column(feature, label)
+
+    def table(self, columns: dict[int, np.ndarray]) -> Table:
+        """Return the table with `columns` in place of the originals."""
+        return ColumnTable([columns[feature] for feature in range(self.n_features)])
+
+
+class DenseSource:
+    """A NumPy or CuPy array of real numbers."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = values
+        self.n_features: int = values.shape[1]
+
+    def features_to_read(self, fitting: bool) -> Iterable[int]:
+        return range(self.n_features) if fitting and may_exceed_float64(self.values) else ()
+
+    def column(self, feature: int, label: str) -> Column:
+        return Column("number", to_host(self.values[:, feature]))
+
+    def table(self, columns: dict[int, np.ndarray]) -> Table:
+        values = self.values
+        if isinstance(values, np.ndarray):
+            if not columns:
+                return ArrayTable(values)
+            return ColumnTable([columns.get(f, values[:, f]) for f in range(self.n_features)])
+        if columns:
+            with values.device:
+                values = values.astype(np.result_type(values.dtype, np.float32))
+                for feature, column in columns.items():
+                    values[:, feature] = namespace_of(values).asarray(column)
+        return ArrayTable(values, f"cuda:{values.device.id}")
+
+
+class SparseSource:
+    """A SciPy sparse array or matrix of real numbers."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = _canonical_csr(matrix)
+        self.n_features: int = matrix.shape[1]
+
+    def features_to_read(self, fitting: bool) -> Iterable[int]:
+        stored = self.matrix.data
+        if not (fitting and may_exceed_float64(stored)):
+            return ()
+        return np.unique(
+            self.matrix.indices[stored.astype(np.float64).astype(stored.dtype) != stored]
+        ).tolist()
+
+    def column(self, feature: int, label: str) -> Column:
+        return Column("number", self.matrix[:, [feature]].toarray().ravel())
+
+    def table(self, columns: dict[int, np.ndarray]) -> Table:
+        if not columns:
+            return SparseTable(self.matrix)
+        appended = [scipy.sparse.csr_array(column[:, None]) for column in columns.values()]
+        order = np.arange(self.n_features)
+        order[list(columns)] = self.n_features + np.arange(len(columns))
+        return SparseTable(_canonical_csr(scipy.sparse.hstack([self.matrix, *appended], "csr")[:, order]))
+
+
+Source = ColumnSource | DenseSource | SparseSource
+
+
+def open_frame(X: Any) -> Any:
+    """Return `X` as a `Frame`, or None if it is not a data frame."""
+    if not hasattr(type(X), "columns"):
+        return None
+    from gpuboost._frames import Frame
+
+    return Frame(X)
+
+
+def frame_source(frame: Any) -> Source:
+    _check_shape(frame.shape)
+    matrix = frame.matrix()
+    return ColumnSource(frame) if matrix is None else array_source(matrix)
+
+
+def array_source(X: Any) -> Source:
+    is_sparse = scipy.sparse.issparse(X)
+    values = X if is_sparse else as_array(X)
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported: pass the real and imaginary parts of X as columns.")
+    _check_shape(values.shape)
+    if is_sparse:
+        return SparseSource(values)
+    is_plain = values.dtype.kind in "biuf" and not isinstance(values, np.ma.MaskedArray)
+    return DenseSource(values) if is_plain else ColumnSource(values)
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        remedy = (
+            f"X.reshape(-1, {math.prod(shape[1:])}), to have one row per sample"
+            if len(shape) > 2
+            else "X.reshape(-1, 1) if it is a single feature, or X.reshape(1, -1) if it is a single sample"
+        )
+        raise ValueError(f"Expected 2D array for X, got shape {shape}. Reshape your data with {remedy}.")
+    if 0 in shape:
+        axis = "sample" if shape[0] == 0 else "feature"
+        raise ValueError(f"X has 0 {axis}(s) (shape={shape}) while a minimum of 1 is required.")
+    if shape[0] > MAX_ROWS:
+        raise ValueError(f"X has {shape[0]:,} rows, and the limit is {MAX_ROWS:,}. Pass a sample or a part.")
+
+
+def _canonical_csr(matrix: Any) -> Any:
+    matrix = scipy.sparse.csr_array(matrix)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()  # its buffers may still be the caller's
+        matrix.sum_duplicates()
+    return matrix

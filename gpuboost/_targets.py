@@ -1,0 +1,195 @@
+"""Labels, regression targets and sample weights -> checked NumPy arrays on the host."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from gpuboost._arrays import to_host
+from gpuboost._columns import Column, column_from_array, to_numbers
+from gpuboost._limits import MAX_CLASSES
+from gpuboost._sources import open_frame
+from gpuboost._tensors import as_array
+
+_CHUNK_ROWS = 1 << 16  # keeps temporaries in the cache
+_MAX_COUNTED_SPAN = 1 << 16  # whole-number labels this close together are counted, not sorted
+
+
+def read_labels(y: Any, n_rows: int, name: str = "y") -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes, and each row's position in them in the smallest unsigned dtype."""
+    classes, codes = _factorize(y, n_rows, name)
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"{name} has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
+            "Group the rare ones, or use AdaBoostRegressor if it is a quantity."
+        )
+    return classes, codes
+
+
+def match_labels(y: Any, classes: np.ndarray, n_rows: int, name: str = "y") -> np.ndarray:
+    """Return each row's position in `classes` as int32, or -1 for a label that is not among them."""
+    found, codes = _factorize(y, n_rows, name)
+    if found.dtype.kind == classes.dtype.kind == "M":
+        found = found.astype(classes.dtype)  # the Python value of a date depends on its unit
+    positions = {label: position for position, label in enumerate(classes.tolist())}
+    return np.array([positions.get(label, -1) for label in found.tolist()], np.int32)[codes]
+
+
+def read_values(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
+    """Return finite float64 targets, which may be the caller's own array."""
+    return _finite_numbers(_read_target(y, n_rows, name), name).astype(np.float64, copy=False)
+
+
+def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> np.ndarray | None:
+    """Return the weights in a new float64 array, or None if there are none."""
+    if sample_weight is None:
+        return None
+    data, shape = _open(sample_weight)
+    if shape == ():
+        data = np.full(n_rows, data)
+    elif shape != (n_rows,) and (shape != (n_rows, 1) or isinstance(data, np.ndarray)):
+        raise ValueError(f"{name}.shape == {shape}, expected {(n_rows,)}: pass one weight per row of X.")
+    weights = _finite_numbers(_to_column(data, name), name).astype(np.float64)
+    if weights.min() < 0:
+        raise ValueError(
+            f"Negative values in data passed to `{name}`: {_count_rows(weights < 0)}. Weights must be 0 or more."
+        )
+    if weights.max() == 0:
+        raise ValueError(f"{name} is zero in all {n_rows:,} rows; at least one weight must be positive.")
+    return weights
+
+
+def _open(data: Any) -> tuple[Any, tuple[int, ...]]:
+    """Return `data` as a frame, a series or a NumPy array, and its shape."""
+    if (frame := open_frame(data)) is not None:
+        return frame, frame.shape
+    if hasattr(data, "to_frame") and not hasattr(data, "nlevels"):  # a series, but not a pandas index
+        return data, data.shape
+    array = as_array(data)
+    return array if isinstance(array, np.ndarray) else to_host(array), array.shape
+
+
+def _to_column(data: Any, name: str) -> Column:
+    if isinstance(data, np.ndarray):
+        return column_from_array(data.reshape(-1), name)
+    from gpuboost._frames import Frame, column_from_series
+
+    return data.column(0, name) if isinstance(data, Frame) else column_from_series(data, name)
+
+
+def _read_target(y: Any, n_rows: int, name: str) -> Column:
+    if y is None:
+        raise ValueError(f"This estimator requires {name} to be passed, but the target {name} is None.")
+    data, shape = _open(y)
+    if shape[1:] == (1,):
+        message = f"A column-vector {name} was passed when a 1d array was expected. Pass shape (n_samples,)."
+        warnings.warn(message, DataConversionWarning, stacklevel=4)
+    elif len(shape) != 1:
+        raise ValueError(
+            f"{name} should be a 1d array, got shape {shape}. Multi-output and one-hot targets are not "
+            "supported: pass one value per row, or fit one model per output."
+        )
+    if shape[0] != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: {name} has {shape[0]:,} entries but X has {n_rows:,} rows."
+        )
+    return _to_column(data, name)
+
+
+def _count_rows(mask: np.ndarray) -> str:
+    return f"{np.count_nonzero(mask):,} of {len(mask):,} rows, first at row {mask.argmax()}"
+
+
+def _check_present(column: Column, name: str) -> None:
+    if column.levels is None and column.missing is None and column.values.dtype.kind in "biu":
+        return
+    if (missing := column.missing_mask()).any():
+        raise ValueError(
+            f"Input {name} contains NaN or missing values in {_count_rows(missing)}. Drop or fill those rows."
+        )
+
+
+def _finite_numbers(column: Column, name: str) -> np.ndarray:
+    _check_present(column, name)
+    if column.kind != "number":
+        raise ValueError(f"{name} holds {column.kind} values; convert it to numbers.")
+    values = to_numbers(column)
+    if (infinite := np.isinf(values)).any():
+        raise ValueError(
+            f"Input {name} contains infinity in {_count_rows(infinite)}. Drop or cap those rows."
+        )
+    return values
+
+
+def _chunks(n_rows: int) -> list[slice]:
+    return [slice(first, first + _CHUNK_ROWS) for first in range(0, n_rows, _CHUNK_ROWS)]
+
+
+def _factorize(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted distinct labels and each row's position in them."""
+    column = _read_target(y, n_rows, name)
+    _check_present(column, name)
+    if column.levels is not None:
+        return _sort_levels(column, name, _text_dtype(y))
+    labels = column.values
+    if labels.dtype.kind == "f":
+        _check_whole(labels, name)
+    if labels.dtype.kind == "b":
+        classes, codes = _count_labels(labels.astype(np.uint8), np.uint8(0), 2)
+        return classes.astype(bool), codes
+    if labels.dtype.kind in "iu" or labels.dtype in (np.float32, np.float64):
+        low = labels.min()
+        if (span := int(labels.max()) - int(low) + 1) <= _MAX_COUNTED_SPAN:
+            return _count_labels(labels, low, span)
+    classes = np.unique(np.concatenate([np.unique(labels[rows]) for rows in _chunks(n_rows)]))
+    codes = np.empty(n_rows, np.min_scalar_type(len(classes) - 1))
+    for rows in _chunks(n_rows):
+        codes[rows] = np.searchsorted(classes, labels[rows])
+    return classes, codes
+
+
+def _text_dtype(y: Any) -> np.dtype:
+    """Return the dtype that NumPy gives to the text labels in `y`."""
+    if isinstance(y, np.ndarray):
+        return y.dtype
+    return np.dtype(str if isinstance(y, list | tuple) else object)
+
+
+def _check_whole(labels: np.ndarray, name: str) -> None:
+    if np.isinf(labels).any():
+        raise ValueError(f"Input {name} contains infinity, which is not a class label.")
+    for rows in _chunks(len(labels)):
+        if (fractional := labels[rows] != np.rint(labels[rows])).any():
+            raise ValueError(
+                f"Unknown label type: {name} is continuous, with values such as {labels[rows][fractional][0]}. "
+                "Pass whole numbers or strings as classes, or use AdaBoostRegressor."
+            )
+
+
+def _count_labels(labels: np.ndarray, low: np.generic, span: int) -> tuple[np.ndarray, np.ndarray]:
+    """Factorize whole numbers that lie in [low, low + span), with no sort."""
+    offsets = np.empty(len(labels), np.min_scalar_type(span - 1))
+    np.subtract(labels, low, out=offsets, casting="unsafe")  # signed overflow wraps back in the cast
+    seen = np.zeros(span, bool)
+    for rows in _chunks(len(labels)):
+        seen[offsets[rows]] = True
+        if seen.all():
+            return np.arange(span).astype(labels.dtype) + low, offsets
+    present = np.flatnonzero(seen)
+    positions = (np.cumsum(seen) - 1).astype(np.min_scalar_type(len(present) - 1))
+    return present.astype(labels.dtype) + low, positions[offsets]
+
+
+def _sort_levels(column: Column, name: str, text_dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    levels = column.levels or []
+    if column.kind != "number" and not all(isinstance(level, str) for level in levels):
+        content = "both numbers and text" if column.kind == "text" else f"{column.kind} objects"
+        raise ValueError(f"Unknown label type: {name} holds {content}. Pass only integers or only strings.")
+    classes = np.array(levels, text_dtype if column.kind == "text" else None)
+    if classes.dtype.kind == "f":
+        _check_whole(classes, name)
+    classes, positions = np.unique(classes, return_inverse=True)
+    return classes, positions.astype(np.min_scalar_type(len(classes) - 1))[column.values]
