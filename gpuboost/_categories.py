@@ -25,7 +25,7 @@ _FAILED_PARSES = {
         r"([T ,].*)?|\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?",
         re.IGNORECASE,
     ),
-    "numbers": re.compile(r"[-+−]?[$€£¥]?\s?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s?[%$€£¥]?", re.IGNORECASE),
+    "numbers": re.compile(r"[-+\u2212]?[$€£¥]?\s?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s?[%$€£¥]?", re.IGNORECASE),
 }
 _KEEP_IT = "If its values really are categories, list it in categorical_features with the other such columns."
 

@@ -15,7 +15,7 @@ from gpuboost._schema import Category
 
 TEMPORAL_KINDS = ("datetime", "duration", "time")
 
-_EXACT_INTEGERS = 2**53  # float64 holds every integer up to here
+EXACT_INTEGERS = 2**53  # float64 holds every integer up to here
 _MICROSECOND = dt.timedelta(microseconds=1)
 _EPOCH = dt.datetime(1970, 1, 1)
 
@@ -47,6 +47,8 @@ def column_from_array(values: np.ndarray, label: str) -> Column:
     if kind in "biufMm":
         return Column({"M": "datetime", "m": "duration"}.get(kind, "number"), np.asarray(values), missing)
     items = values.tolist()  # masked entries become None
+    if float in (types := set(map(type, items))) and types <= {float, type(None)}:
+        return Column("number", np.array(items, np.float64))
     try:
         positions = {item: position for position, item in enumerate(dict.fromkeys(items))}
     except TypeError as error:
@@ -89,7 +91,7 @@ def to_numbers(column: Column) -> np.ndarray:
 def may_exceed_float64(values: Any) -> bool:
     """Return False where it is cheap to see that float64 holds all of `values`, of any shape."""
     if values.dtype.kind in "iu" and values.dtype.itemsize == 8 and values.size:
-        return int(values.max()) > _EXACT_INTEGERS or int(values.min()) < -_EXACT_INTEGERS
+        return int(values.max()) > EXACT_INTEGERS or int(values.min()) < -EXACT_INTEGERS
     return values.dtype.itemsize > 8
 
 
@@ -104,7 +106,7 @@ def check_precision(column: Column, label: str) -> None:
             return
         values = np.sort(values[~column.missing_mask()])
         rounded = _microseconds(values) if is_temporal else values.astype(np.float64)
-        n_distinct, n_kept = (1 + np.count_nonzero(v[1:] != v[:-1]) for v in (values, rounded))
+        n_distinct, n_kept = (1 + int(np.count_nonzero(v[1:] != v[:-1])) for v in (values, rounded))
     if n_kept < n_distinct:
         remedy = "Round it to microseconds" if column.kind in TEMPORAL_KINDS else "Subtract an offset from it"
         raise ValueError(

@@ -65,7 +65,8 @@ def column_from_series(series: Any, label: str) -> Column:
     if declared or dtype == nw.String:
         series = series.cast(nw.String)
         items = series.drop_nulls().unique().to_list()
-        codes = series.replace_strict(items, list(range(len(items))), default=-1, return_dtype=nw.Int32)
+        codes = series.replace_strict(items, list(range(len(items))), return_dtype=nw.Int32)
+        codes = codes.cast(nw.Int32).fill_null(-1)  # polars ignores return_dtype when there are no items
         return column_from_codes(codes.to_numpy(), items, label, declared)
     if dtype.is_nested() or dtype in (nw.Int128, nw.UInt128):
         return column_from_array(np.fromiter(series.to_list(), object, len(series)), label)

@@ -69,7 +69,8 @@ def read_table(X: Any, schema: Schema, owner: str) -> Table:
     source = array_source(X) if frame is None else frame_source(frame)
     if source.n_features != schema.n_features:
         raise ValueError(
-            f"X has {source.n_features} features, but {owner} is expecting {schema.n_features} features as input."
+            f"X has {source.n_features} features, but {owner} is expecting "
+            f"{schema.n_features} features as input."
         )
     if names and not schema.names:
         warnings.warn(f"X has feature names, but {owner} was fitted without feature names", stacklevel=3)

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from gpuboost._arrays import namespace_of, to_host
-from gpuboost._columns import Column, column_from_array, may_exceed_float64
+from gpuboost._columns import EXACT_INTEGERS, Column, column_from_array, may_exceed_float64
 from gpuboost._limits import MAX_ROWS
 from gpuboost._table import ArrayTable, ColumnTable, SparseTable, Table
 from gpuboost._tensors import as_array
@@ -75,9 +75,9 @@ class SparseSource:
         stored = self.matrix.data
         if not (fitting and may_exceed_float64(stored)):
             return ()
-        return np.unique(
-            self.matrix.indices[stored.astype(np.float64).astype(stored.dtype) != stored]
-        ).tolist()
+        rounded = stored.astype(np.float64)
+        at_risk = rounded != stored if stored.dtype.kind == "f" else np.abs(rounded) >= EXACT_INTEGERS
+        return np.unique(self.matrix.indices[at_risk]).tolist()
 
     def column(self, feature: int, label: str) -> Column:
         return Column("number", self.matrix[:, [feature]].toarray().ravel())

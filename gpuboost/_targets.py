@@ -55,7 +55,8 @@ def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -
     weights = _finite_numbers(_to_column(data, name), name).astype(np.float64)
     if weights.min() < 0:
         raise ValueError(
-            f"Negative values in data passed to `{name}`: {_count_rows(weights < 0)}. Weights must be 0 or more."
+            f"Negative values in data passed to `{name}`: {_count_rows(weights < 0)}. "
+            "Weights must be 0 or more."
         )
     if weights.max() == 0:
         raise ValueError(f"{name} is zero in all {n_rows:,} rows; at least one weight must be positive.")
@@ -74,6 +75,8 @@ def _open(data: Any) -> tuple[Any, tuple[int, ...]]:
 
 def _to_column(data: Any, name: str) -> Column:
     if isinstance(data, np.ndarray):
+        if data.dtype.kind in "US" and not np.ma.is_masked(data):
+            return Column("text", data.reshape(-1))  # spares a Python string per row
         return column_from_array(data.reshape(-1), name)
     from gpuboost._frames import Frame, column_from_series
 
@@ -94,7 +97,8 @@ def _read_target(y: Any, n_rows: int, name: str) -> Column:
         )
     if shape[0] != n_rows:
         raise ValueError(
-            f"Found inconsistent numbers of samples: {name} has {shape[0]:,} entries but X has {n_rows:,} rows."
+            f"Found inconsistent numbers of samples: {name} has {shape[0]:,} entries "
+            f"but X has {n_rows:,} rows."
         )
     return _to_column(data, name)
 
@@ -104,7 +108,7 @@ def _count_rows(mask: np.ndarray) -> str:
 
 
 def _check_present(column: Column, name: str) -> None:
-    if column.levels is None and column.missing is None and column.values.dtype.kind in "biu":
+    if column.levels is None and column.missing is None and column.values.dtype.kind in "biuUS":
         return
     if (missing := column.missing_mask()).any():
         raise ValueError(
@@ -159,12 +163,13 @@ def _text_dtype(y: Any) -> np.dtype:
 
 
 def _check_whole(labels: np.ndarray, name: str) -> None:
-    if np.isinf(labels).any():
-        raise ValueError(f"Input {name} contains infinity, which is not a class label.")
     for rows in _chunks(len(labels)):
-        if (fractional := labels[rows] != np.rint(labels[rows])).any():
+        chunk = labels[rows]
+        if np.isinf(chunk).any():
+            raise ValueError(f"Input {name} contains infinity, which is not a class label.")
+        if (fractional := chunk != np.rint(chunk)).any():
             raise ValueError(
-                f"Unknown label type: {name} is continuous, with values such as {labels[rows][fractional][0]}. "
+                f"Unknown label type: {name} is continuous, with values such as {chunk[fractional][0]}. "
                 "Pass whole numbers or strings as classes, or use AdaBoostRegressor."
             )
 
@@ -175,12 +180,13 @@ def _count_labels(labels: np.ndarray, low: np.generic, span: int) -> tuple[np.nd
     np.subtract(labels, low, out=offsets, casting="unsafe")  # signed overflow wraps back in the cast
     seen = np.zeros(span, bool)
     for rows in _chunks(len(labels)):
-        seen[offsets[rows]] = True
+        seen[offsets[rows].astype(np.intp)] = True
         if seen.all():
             return np.arange(span).astype(labels.dtype) + low, offsets
     present = np.flatnonzero(seen)
     positions = (np.cumsum(seen) - 1).astype(np.min_scalar_type(len(present) - 1))
-    return present.astype(labels.dtype) + low, positions[offsets]
+    codes = np.concatenate([positions.take(offsets[rows]) for rows in _chunks(len(labels))])
+    return present.astype(labels.dtype) + low, codes
 
 
 def _sort_levels(column: Column, name: str, text_dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
