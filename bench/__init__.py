@@ -1,0 +1,1 @@
+"""gpuboost and its peers, side by side. Run `python -m bench --help`."""

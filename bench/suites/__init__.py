@@ -1,0 +1,25 @@
+"""Every case by name. A suite is a module with a table, `CASES`."""
+
+from bench.results import Case
+from bench.suites import (
+    accuracy,
+    adaboost,
+    cold,
+    dask,
+    doors,
+    fit,
+    gpu,
+    haar,
+    memory,
+    predict,
+    scaling,
+    zhu,
+)
+
+SUITES = {
+    module.__name__.rpartition(".")[2]: module.CASES
+    for module in (fit, adaboost, zhu, accuracy, predict, cold, memory, scaling, haar, doors, dask, gpu)
+}
+CASES: dict[str, Case] = {
+    f"{suite}/{name}": case for suite, cases in SUITES.items() for name, case in cases.items()
+}
