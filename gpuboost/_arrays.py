@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import array_api_compat
@@ -25,3 +26,16 @@ def to_host(array: Array) -> np.ndarray:
 def to_namespace(array: Array, xp: Namespace) -> Array:
     """Return `array` as an array of `xp`, copied only if it has to change device."""
     return array if namespace_of(array) is xp else xp.asarray(to_host(array))
+
+
+def concat_on_host(arrays: Sequence[Array]) -> np.ndarray:
+    """Join arrays on their first axis, or stack 0-d ones, with one transfer from their device."""
+    xp = namespace_of(arrays[0])
+    if arrays[0].ndim:
+        return to_host(xp.concat(list(arrays)))
+    return np.array(arrays) if xp is np else to_host(xp.stack(list(arrays)))
+
+
+def first_true(xp: Namespace, mask: Array, axis: int) -> Array:
+    """Return the index of the first True along `axis`; the standard's argmax takes only numbers."""
+    return mask.argmax(axis) if xp is np else xp.argmax(xp.astype(mask, xp.int8), axis=axis)

@@ -10,9 +10,9 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
-from gpuboost._inputs import read_table, read_training_table
-from gpuboost._schema import Schema
-from gpuboost._table import ArrayTable, ColumnTable, SparseTable
+from gpuboost._inputs.read import read_table, read_training_table
+from gpuboost._inputs.schema import Schema
+from gpuboost._inputs.table import ArrayTable, ColumnTable, SparseTable
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
@@ -79,7 +79,7 @@ def test_one_dtype_is_one_array(frame):
 
 
 def test_large_frames_are_not_copied(frame, monkeypatch):
-    monkeypatch.setattr("gpuboost._frames._MAX_COPY_BYTES", 0)
+    monkeypatch.setattr("gpuboost._inputs.frames._MAX_COPY_BYTES", 0)
     X = frame({"a": np.arange(9.0), "b": np.arange(9.0)})
     table, _ = read_training_table(X)
     first = table.values if isinstance(table, ArrayTable) else table.columns[0]

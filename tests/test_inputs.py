@@ -8,10 +8,10 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
-from gpuboost._inputs import read_table, read_training_table, return_like
+from gpuboost._inputs.read import read_table, read_training_table, return_like
+from gpuboost._inputs.schema import Schema
+from gpuboost._inputs.table import ArrayTable, SparseTable
 from gpuboost._limits import MAX_CATEGORIES, MAX_ROWS
-from gpuboost._schema import Schema
-from gpuboost._table import ArrayTable, SparseTable
 
 NAN = np.nan
 GRID = np.arange(12).reshape(4, 3)
@@ -185,7 +185,7 @@ def test_jax_arrays(dtype):
 
 def test_arrays_load_no_other_library():
     code = (
-        "import sys; from gpuboost._inputs import read_training_table; read_training_table([[1, 'a']]);"
-        "assert not {'cupy', 'torch', 'jax', 'gpuboost._frames'} & set(sys.modules)"
+        "import sys; from gpuboost._inputs.read import read_training_table; read_training_table([[1, 'a']]);"
+        "assert not {'cupy', 'torch', 'jax', 'gpuboost._inputs.frames'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

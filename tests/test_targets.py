@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import DataConversionWarning
 
-from gpuboost._targets import match_labels, read_labels, read_values, read_weights
+from gpuboost._inputs.targets import match_labels, read_labels, read_values, read_weights
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Category: TypeAlias = str | int | float | bool
 
@@ -18,6 +18,8 @@ class Schema:
     categories: dict[int, tuple[Category, ...]] = field(default_factory=dict)
     # "datetime", "duration" or "time", for the columns that are read as microseconds.
     kinds: dict[int, str] = field(default_factory=dict)
+    # For a model of images: the window's "height" and "width", and how its features are computed.
+    window: dict[str, Any] | None = None
 
     def describe(self, feature: int) -> str:
         """Return how a message refers to a column: by its name if it has one."""

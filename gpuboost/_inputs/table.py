@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gpuboost._arrays import Array, namespace_of
+from gpuboost._arrays import Array
 
 _BLOCK_BYTES = 64 << 20
 
@@ -28,7 +28,7 @@ class Table(Protocol):
     def read(self, rows: slice, features: np.ndarray) -> tuple[Array, np.ndarray]:
         """Return a 2-D array of `rows`, and the columns of it that hold `features`."""
 
-    def take(self, rows: np.ndarray) -> Table:
+    def take(self, rows: np.ndarray | slice) -> Table:
         """Return a table of the given rows."""
 
 
@@ -46,9 +46,8 @@ class ArrayTable:
     def read(self, rows: slice, features: np.ndarray) -> tuple[Array, np.ndarray]:
         return self.values[rows, :], features
 
-    def take(self, rows: np.ndarray) -> Table:
-        xp = namespace_of(self.values)
-        return ArrayTable(self.values[xp.asarray(rows)], self.device)
+    def take(self, rows: np.ndarray | slice) -> Table:
+        return ArrayTable(self.values[rows, :], self.device)
 
 
 class ColumnTable:
@@ -68,7 +67,7 @@ class ColumnTable:
     def read(self, rows: slice, features: np.ndarray) -> tuple[Array, np.ndarray]:
         return np.stack([self.columns[f][rows] for f in features]).T, np.arange(len(features))
 
-    def take(self, rows: np.ndarray) -> Table:
+    def take(self, rows: np.ndarray | slice) -> Table:
         return ColumnTable([column[rows] for column in self.columns])
 
 
@@ -87,5 +86,5 @@ class SparseTable:
     def read(self, rows: slice, features: np.ndarray) -> tuple[Array, np.ndarray]:
         return self.matrix[rows][:, features].toarray(), np.arange(len(features))
 
-    def take(self, rows: np.ndarray) -> Table:
+    def take(self, rows: np.ndarray | slice) -> Table:
         return SparseTable(self.matrix[rows])

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost._schema import Category
+from gpuboost._inputs.schema import Category
 
 TEMPORAL_KINDS = ("datetime", "duration", "time")
 

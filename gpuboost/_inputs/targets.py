@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from gpuboost._arrays import to_host
-from gpuboost._columns import Column, column_from_array, to_numbers
+from gpuboost._inputs.columns import Column, column_from_array, to_numbers
+from gpuboost._inputs.sources import open_frame
+from gpuboost._inputs.tensors import as_array
 from gpuboost._limits import MAX_CLASSES
-from gpuboost._sources import open_frame
-from gpuboost._tensors import as_array
 
 _CHUNK_ROWS = 1 << 16  # keeps temporaries in the cache
 _MAX_COUNTED_SPAN = 1 << 16  # whole-number labels this close together are counted, not sorted
@@ -78,7 +78,7 @@ def _to_column(data: Any, name: str) -> Column:
         if data.dtype.kind in "US" and not np.ma.is_masked(data):
             return Column("text", data.reshape(-1))  # spares a Python string per row
         return column_from_array(data.reshape(-1), name)
-    from gpuboost._frames import Frame, column_from_series
+    from gpuboost._inputs.frames import Frame, column_from_series
 
     return data.column(0, name) if isinstance(data, Frame) else column_from_series(data, name)
 

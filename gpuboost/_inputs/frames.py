@@ -7,7 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuboost._columns import Column, column_from_array, column_from_codes
+from gpuboost._inputs.columns import Column, column_from_array, column_from_codes
 
 # Copying up to this much into one array is cheaper than visiting each column from Python.
 _MAX_COPY_BYTES = 64 << 20

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost._columns import Column, to_numbers
+from gpuboost._inputs.columns import Column, to_numbers
+from gpuboost._inputs.schema import Category, Schema
 from gpuboost._limits import MAX_CATEGORIES
-from gpuboost._schema import Category, Schema
 
 # Up to this many distinct values, numbers or dates held as text are taken to be codes.
 _MAX_CODES = 20

@@ -10,10 +10,10 @@ import numpy as np
 import scipy.sparse
 
 from gpuboost._arrays import namespace_of, to_host
-from gpuboost._columns import EXACT_INTEGERS, Column, column_from_array, may_exceed_float64
+from gpuboost._inputs.columns import EXACT_INTEGERS, Column, column_from_array, may_exceed_float64
+from gpuboost._inputs.table import ArrayTable, ColumnTable, SparseTable, Table
+from gpuboost._inputs.tensors import as_array
 from gpuboost._limits import MAX_ROWS
-from gpuboost._table import ArrayTable, ColumnTable, SparseTable, Table
-from gpuboost._tensors import as_array
 
 
 class ColumnSource:
@@ -98,7 +98,7 @@ def open_frame(X: Any) -> Any:
     """Return `X` as a `Frame`, or None if it is not a data frame."""
     if not hasattr(type(X), "columns"):
         return None
-    from gpuboost._frames import Frame
+    from gpuboost._inputs.frames import Frame
 
     return Frame(X)
 

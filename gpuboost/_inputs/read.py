@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost._categories import check_plausible, encode, find_categories, listed_features, with_levels
-from gpuboost._columns import TEMPORAL_KINDS, Column, check_precision, to_numbers
+from gpuboost._inputs.categories import check_plausible, encode, find_categories, listed_features, with_levels
+from gpuboost._inputs.columns import TEMPORAL_KINDS, Column, check_precision, to_numbers
+from gpuboost._inputs.schema import Schema
+from gpuboost._inputs.sources import ColumnSource, array_source, frame_source, open_frame
+from gpuboost._inputs.table import ArrayTable, Table
+from gpuboost._inputs.tensors import return_like
 from gpuboost._limits import MAX_ROWS
-from gpuboost._schema import Schema
-from gpuboost._sources import ColumnSource, array_source, frame_source, open_frame
-from gpuboost._table import ArrayTable, Table
-from gpuboost._tensors import return_like
 
-__all__ = ["read_table", "read_training_table", "return_like"]
+__all__ = ["match_columns", "read_table", "read_training_table", "return_like"]
 
 _NAMES_SHOWN = 5
 
@@ -63,20 +63,12 @@ def read_table(X: Any, schema: Schema, owner: str) -> Table:
         return ArrayTable(X)
 
     frame = open_frame(X)
-    names = None if frame is None else frame.names
-    if names and schema.names and names != schema.names:
-        frame = frame.select(_positions_by_name(names, schema.names))
-    source = array_source(X) if frame is None else frame_source(frame)
-    if source.n_features != schema.n_features:
-        raise ValueError(
-            f"X has {source.n_features} features, but {owner} is expecting "
-            f"{schema.n_features} features as input."
-        )
-    if names and not schema.names:
-        warnings.warn(f"X has feature names, but {owner} was fitted without feature names", stacklevel=3)
-    if schema.names and not names:
-        message = f"X does not have valid feature names, but {owner} was fitted with feature names"
-        warnings.warn(message, stacklevel=3)
+    if frame is None:
+        source = array_source(X)
+        match_columns(Schema(source.n_features), schema, owner)
+    else:
+        positions = match_columns(Schema(frame.shape[1], frame.names), schema, owner)
+        source = frame_source(frame if positions is None else frame.select(positions))
 
     columns = {}
     for feature in sorted({*source.features_to_read(fitting=False), *schema.categories, *schema.kinds}):
@@ -85,6 +77,23 @@ def read_table(X: Any, schema: Schema, owner: str) -> Table:
         categories = schema.categories.get(feature)
         columns[feature] = to_numbers(column) if categories is None else encode(column, categories)
     return source.table(columns)
+
+
+def match_columns(found: Schema, fitted: Schema, owner: str) -> list[int] | None:
+    """Check that the columns are the fitted ones; return where each is if they are in another order."""
+    if found.names and fitted.names and found.names != fitted.names:
+        return _positions_by_name(found.names, fitted.names)
+    if found.n_features != fitted.n_features:
+        raise ValueError(
+            f"X has {found.n_features} features, but {owner} is expecting "
+            f"{fitted.n_features} features as input."
+        )
+    if found.names and not fitted.names:
+        warnings.warn(f"X has feature names, but {owner} was fitted without feature names", stacklevel=4)
+    if fitted.names and not found.names:
+        message = f"X does not have valid feature names, but {owner} was fitted with feature names"
+        warnings.warn(message, stacklevel=4)
+    return None
 
 
 def _positions_by_name(names: tuple[str, ...], fitted_names: tuple[str, ...]) -> list[int]:

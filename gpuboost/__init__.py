@@ -1,0 +1,20 @@
+"""Fast AdaBoost on CPUs and GPUs, with scikit-learn's API."""
+
+from gpuboost._ensemble.model import StopReason
+from gpuboost._training.fit import BoostingWarning
+from gpuboost.backends import DeviceError, use_compiled_kernels
+from gpuboost.classifier import AdaBoostClassifier
+from gpuboost.regressor import AdaBoostRegressor
+from gpuboost.stump import DecisionStump
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AdaBoostClassifier",
+    "AdaBoostRegressor",
+    "BoostingWarning",
+    "DecisionStump",
+    "DeviceError",
+    "StopReason",
+    "use_compiled_kernels",
+]

@@ -1,0 +1,297 @@
+"""What the classifier and the regressor share: parameters in, fitted attributes out."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from inspect import signature
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, _fit_context
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
+
+from gpuboost._arrays import Array
+from gpuboost._ensemble.foreign import read_foreign_table
+from gpuboost._ensemble.forest import Forest
+from gpuboost._ensemble.model import Model, StopReason
+from gpuboost._fitted import FittedEstimator
+from gpuboost._inputs.read import read_table, read_training_table, return_like
+from gpuboost._limits import MAX_BINS, MAX_DEPTH
+from gpuboost._training.evaluation import staged_row_weights
+from gpuboost._training.fit import Settings, Training
+from gpuboost._training.problem import (
+    FitData,
+    Problem,
+    hold_out,
+    read_classes,
+    read_sample,
+    with_class_weight,
+)
+from gpuboost._training.tree_settings import TREE_PARAMETERS, TreeParameters, as_tree_parameters
+from gpuboost._training.watchers import Callbacks
+from gpuboost.stump import FittedTrees
+
+try:
+    from sklearn.callback import CallbackSupportMixin
+except ImportError:  # scikit-learn before 1.9
+
+    class CallbackSupportMixin:  # type: ignore[no-redef]
+        pass
+
+
+_HISTORY = ("error", "weight", "effective_samples", "validation_error")
+
+
+class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
+    _parameter_constraints: ClassVar[dict[str, list]] = {
+        "estimator": [HasMethods(["fit", "predict"]), None],
+        "n_estimators": [Interval(Integral, 1, None, closed="left")],
+        "learning_rate": [Interval(Real, 0, 1e6, closed="right")],
+        "max_depth": [Interval(Integral, 1, MAX_DEPTH, closed="both"), None],
+        "min_samples_leaf": [
+            Interval(Integral, 1, None, closed="left"),
+            Interval(RealNotInt, 0, 1, closed="neither"),
+        ],
+        "max_features": [
+            Interval(Integral, 1, None, closed="left"),
+            Interval(RealNotInt, 0, 1, closed="right"),
+            StrOptions({"sqrt", "log2"}),
+            None,
+        ],
+        "max_bins": [Interval(Integral, 2, MAX_BINS, closed="both"), None],
+        "categorical_features": ["array-like", StrOptions({"from_dtype"}), None],
+        "early_stopping": ["boolean"],
+        "validation_fraction": [Interval(RealNotInt, 0, 1, closed="neither")],
+        "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
+        "warm_start": ["boolean"],
+        "device": [str],
+        "n_jobs": [
+            Interval(Integral, 1, None, closed="left"),
+            Interval(Integral, None, -1, closed="right"),
+            None,
+        ],
+        "verbose": ["verbose", StrOptions({"auto"})],
+        "random_state": ["random_state"],
+    }
+
+    estimator: Any
+    n_estimators: int
+    learning_rate: float
+    max_bins: int | None
+    categorical_features: Any
+    early_stopping: bool
+    validation_fraction: float
+    n_iter_no_change: int
+    warm_start: bool
+    device: str
+    n_jobs: int | None
+    verbose: Any
+    random_state: Any
+
+    @_fit_context(prefer_skip_nested_validation=False)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Fit the ensemble. A fit that fails leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix or tensor of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,)
+        sample_weight : array-like of shape (n_rows,), optional
+            A weight of 0 equals leaving the row out, and a weight of k repeating it k times.
+        X_val, y_val, sample_weight_val : optional
+            Validation rows. They fill `history_["validation_error"]`, set a classifier's
+            temperature, and with `early_stopping` choose the number of rounds.
+        """
+        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+            raise ValueError("Pass X_val and y_val together, and sample_weight_val only with them.")
+        learner = self._learner()
+        previous = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
+        seed = None if previous is None else previous.seed
+        if seed is None and (
+            self.early_stopping
+            or getattr(learner, "max_features", 0) is not None
+            or not isinstance(learner, TreeParameters)
+        ):
+            seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        data = FitData(X, y, sample_weight, X_val, y_val, sample_weight_val)
+        problem = self._read_problem(data, isinstance(learner, TreeParameters), previous, seed)
+        start = self._empty_model(problem)
+        if previous is not None:
+            start = self._resume(previous, start)
+        self._train(problem, self._settings(learner), replace(start, seed=seed, n_jobs=self.n_jobs), data)
+        return self
+
+    def truncate(self, n_rounds: int) -> Self:
+        """Return a new model of the first `n_rounds` rounds."""
+        model = self._fitted_model()
+        if not isinstance(n_rounds, Integral) or not 1 <= n_rounds <= len(model):
+            raise ValueError(f"n_rounds must be an integer from 1 to {len(model)}, got {n_rounds!r}.")
+        shorter = copy.copy(self).set_params(n_estimators=int(n_rounds))
+        return shorter._holding(replace(model.slice(0, n_rounds), stop_reason=StopReason.N_ESTIMATORS))
+
+    def staged_sample_weights(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[Array]:
+        """Yield the rows' normalised weights after each round, recomputed from the model.
+
+        Given the arguments of `fit`, these are the weights that it used, `class_weight` included.
+        MH's are summed over labels.
+        """
+        model, table = self._read(X)
+        sample = read_sample(table, model.classes, y, sample_weight)
+        sample = with_class_weight(sample, model.classes, getattr(self, "class_weight", None))
+        for weights in staged_row_weights(sample, model):
+            yield return_like(weights, X)
+
+    @property
+    def estimators_(self) -> Sequence[Any]:
+        model = self._fitted_model()
+        return FittedTrees(model) if isinstance(model.learners, Forest) else list(model.learners)
+
+    @property
+    def estimator_(self) -> Any:
+        """The learner that was boosted; for the built-in one, the nearest scikit-learn tree."""
+        from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+        tree = DecisionTreeRegressor if self._fitted_model().classes is None else DecisionTreeClassifier
+        shape = {name: getattr(self, name) for name in TREE_PARAMETERS if name != "criterion"}
+        return tree(**shape) if self.estimator is None else self.estimator
+
+    @property
+    def estimator_weights_(self) -> np.ndarray:
+        return self._fitted_model().weights.copy()
+
+    @property
+    def estimator_errors_(self) -> np.ndarray:
+        return self._fitted_model().rounds["error"].copy()
+
+    @property
+    def history_(self) -> dict[str, np.ndarray]:
+        rounds = self._fitted_model().rounds
+        return {name: rounds[name].copy() for name in _HISTORY if name in rounds}
+
+    @property
+    def stop_reason_(self) -> StopReason:
+        return self._fitted_model().stop_reason
+
+    @property
+    def algorithm_(self) -> str:
+        return self._fitted_model().algorithm
+
+    @property
+    def device_(self) -> str:
+        return self._fitted_model().device
+
+    def __len__(self) -> int:
+        return len(self._fitted_model())
+
+    def __bool__(self) -> bool:
+        return True  # `if estimator:` must not ask an unfitted one for its length
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.estimators_)
+
+    @abstractmethod
+    def _empty_model(self, problem: Problem) -> Model:
+        """Return a model with no rounds yet."""
+
+    def _store_parameters(self, arguments: dict[str, Any]) -> None:
+        for name in arguments.keys() - {"self"}:
+            setattr(self, name, arguments[name])
+
+    def _settings(self, learner: Any) -> Settings:
+        patience = self.n_iter_no_change if self.early_stopping else None
+        common = self.n_estimators, self.learning_rate, learner, self.max_bins, self.device, self.n_jobs
+        return Settings(*common, patience=patience, verbose=self.verbose)
+
+    def _learner(self) -> Any:
+        """Return the built-in learner's parameters, or the estimator to clone."""
+        if self.estimator is None:
+            return TreeParameters(**{name: getattr(self, name) for name in TREE_PARAMETERS})
+        tree = as_tree_parameters(self.estimator, isinstance(self, ClassifierMixin))
+        unused = TREE_PARAMETERS if tree else (*TREE_PARAMETERS, "max_bins", "categorical_features")
+        for name in unused:
+            if not np.array_equal(getattr(self, name), signature(type(self)).parameters[name].default):
+                raise ValueError(
+                    f"{name}={getattr(self, name)!r} is a setting of the built-in learner, and would have "
+                    f"no effect on {self.estimator!r}. Set it on the estimator, or pass estimator=None."
+                )
+        return tree or self.estimator
+
+    def _read_problem(self, data: FitData, is_builtin: bool, previous: Model | None, seed: Any) -> Problem:
+        owner, class_weight = type(self).__name__, getattr(self, "class_weight", None)
+        if previous is not None:
+            if isinstance(previous.learners, Forest) != is_builtin:
+                raise ValueError("warm_start cannot mix built-in trees with another estimator; fit afresh.")
+            table, schema = previous.read(data.X, owner), previous.schema
+        elif is_builtin:
+            table, schema = read_training_table(data.X, self.categorical_features)
+        else:
+            table, schema = read_foreign_table(data.X, None, owner)
+        if isinstance(self, ClassifierMixin):
+            classes, train = read_classes(table, data.y, data.sample_weight, class_weight)
+        else:
+            classes, train = None, read_sample(table, None, data.y, data.sample_weight)
+        if data.X_val is not None:
+            table = (
+                read_table(data.X_val, schema, owner)
+                if is_builtin
+                else read_foreign_table(data.X_val, schema, owner)[0]
+            )
+            validation = read_sample(table, classes, data.y_val, data.sample_weight_val, "_val")
+            return Problem(schema, classes, train, with_class_weight(validation, classes, class_weight))
+        if not self.early_stopping:
+            return Problem(schema, classes, train)
+        return Problem(schema, classes, *hold_out(train, self.validation_fraction, seed)).checked()
+
+    def _resume(self, previous: Model, start: Model) -> Model:
+        if self.n_estimators < len(previous):
+            raise ValueError(
+                f"n_estimators={self.n_estimators} is below the {len(previous)} rounds already fitted, "
+                "which warm_start keeps; use truncate for a shorter model."
+            )
+        for name in ("classes", "algorithm", "loss"):
+            if not np.array_equal(getattr(previous, name), getattr(start, name)):
+                raise ValueError(
+                    f"warm_start needs the same {name} as the fitted model, {getattr(previous, name)!r}; "
+                    f"got {getattr(start, name)!r}."
+                )
+        rounds = {name: values for name, values in previous.rounds.items() if name != "validation_error"}
+        return replace(previous, rounds=rounds, aggregate=start.aggregate, calibration=1.0)
+
+    def _train(self, problem: Problem, settings: Settings, start: Model, data: FitData) -> None:
+        watchers = []
+        if hasattr(self, "_skl_callbacks"):
+            task = {"estimator": self, "X": data.X, "y": data.y}
+            task["metadata"] = None if data.sample_weight is None else {"sample_weight": data.sample_weight}
+            context = self._init_callback_context(max_subtasks=self.n_estimators - len(start))
+            context.call_on_fit_task_begin(**task)
+            watchers.append(Callbacks(context, lambda model: {"_model": model}, **task))
+        training = Training(problem, settings, start, watchers)
+        try:
+            self._model = training.run()
+        except self._interruptions:
+            if len(model := training.finished_rounds()):
+                self._model = replace(model, stop_reason=StopReason.INTERRUPTED)
+            raise
+        if watchers:
+            context.call_on_fit_task_end(reconstruction_attributes={"_model": self._model}, **task)
+
+    _interruptions: ClassVar[tuple[type[BaseException], ...]] = (
+        KeyboardInterrupt,
+    )  # these keep the finished rounds

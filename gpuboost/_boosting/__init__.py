@@ -1,0 +1,1 @@
+"""One round, written once against the array API: histograms -> splits -> votes and new weights."""

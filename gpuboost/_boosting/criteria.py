@@ -1,0 +1,118 @@
+"""Split criteria, against the array API: the score of every candidate at once, higher is better.
+
+`left` is (n_nodes, n_channels, n_candidates): the weight that each candidate sends left.
+`total` is (n_nodes, n_channels, 1). Scores are (n_nodes, n_candidates), up to a constant per node.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gpuboost._arrays import Array, Namespace
+
+TIE = 1e-12  # scores this close, as a share of the total weight, are equal
+TINY = 1e-300
+
+
+def _error(xp: Namespace, left: Array, total: Array) -> Array:
+    """The weight that is classified rightly when each side votes for its heaviest class."""
+    score = xp.max(left, axis=1)
+    score += xp.max(total - left, axis=1)
+    return score
+
+
+def _gini(xp: Namespace, left: Array, total: Array) -> Array:
+    """The fall in Gini impurity, which is the variance of the class indicators."""
+    return _fall_in_variance(xp, left, total, xp.sum(left, axis=1), xp.sum(total, axis=1))
+
+
+def _entropy(xp: Namespace, left: Array, total: Array) -> Array:
+    def log_likelihood(side: Array) -> Array:
+        weight = xp.sum(side, axis=1)
+        return xp.sum(side * xp.log(side + TINY), axis=1) - weight * xp.log(weight + TINY)
+
+    return log_likelihood(left) + log_likelihood(total - left)
+
+
+def _normaliser(xp: Namespace, left: Array, total: Array) -> Array:
+    """Minus Schapire and Singer's Z, for two classes."""
+    right = total - left
+    score = xp.sqrt(left[:, 0, ...] * left[:, 1, ...])
+    score += xp.sqrt(right[:, 0, ...] * right[:, 1, ...])
+    score *= -2.0
+    return score
+
+
+def _fall_in_variance(xp: Namespace, left: Array, total: Array, left_weight: Array, weight: Array) -> Array:
+    # Centred on the node's mean, so that no large terms cancel.
+    weight = weight + TINY
+    excess = left_weight[:, None, ...] * (total / weight[:, None, ...])
+    excess -= left
+    excess *= excess
+    score = xp.sum(excess, axis=1)
+    balance = xp.maximum(weight - left_weight, weight * 1e-15)
+    balance *= left_weight
+    balance += TINY
+    score /= balance
+    score *= weight
+    return score
+
+
+CLASS_SCORES = {"error": _error, "gini": _gini, "entropy": _entropy, "normaliser": _normaliser}
+
+
+@dataclass(frozen=True)
+class ClassCriterion:
+    """Channels are classes, or with `n_labels` (no, yes) for each of several labels."""
+
+    class_score: Callable[[Namespace, Array, Array], Array]
+    n_labels: int = 0
+
+    @property
+    def ignores_absent_channels(self) -> bool:
+        return not self.n_labels
+
+    least_gain = None  # an impure node is split even for no gain, as XOR needs
+
+    def score(self, xp: Namespace, left: Array, total: Array) -> Array:
+        if not self.n_labels:
+            return self.class_score(xp, left, total)
+        return xp.sum(self.class_score(xp, self._by_label(xp, left), self._by_label(xp, total)), axis=1)
+
+    def weight(self, xp: Namespace, sums: Array) -> Array:
+        return xp.sum(sums, axis=1)
+
+    def is_mixed(self, xp: Namespace, total: Array) -> Array:
+        """Return which nodes of `total` (n_nodes, n_channels) a split could improve."""
+        by_label = xp.reshape(total, (total.shape[0], -1, self.n_labels or 1))
+        return xp.sum(xp.sum(by_label, axis=1) - xp.max(by_label, axis=1), axis=1) > TIE
+
+    def lowest_tied(self, best: Array) -> Array:
+        return best - TIE
+
+    def _by_label(self, xp: Namespace, sums: Array) -> Array:
+        return xp.reshape(sums, (sums.shape[0], 2, self.n_labels, sums.shape[2]))
+
+
+class SquaredError:
+    """Two channels: weight, and weight times a target in [-1, 1]."""
+
+    ignores_absent_channels = False
+    least_gain = 1e-16  # what rounding to integers can make of nothing
+
+    def score(self, xp: Namespace, left: Array, total: Array) -> Array:
+        return _fall_in_variance(xp, left[:, 1:, :], total[:, 1:, :], left[:, 0, :], total[:, 0, :])
+
+    def weight(self, xp: Namespace, sums: Array) -> Array:
+        return sums[:, 0, :]
+
+    def is_mixed(self, xp: Namespace, total: Array) -> Array:
+        return total[:, 0] > 0
+
+    def lowest_tied(self, best: Array) -> Array:
+        # Relative, since one outlier in the target makes every other gain tiny.
+        return best * (1 - 1e-10) - self.least_gain / 2
+
+
+Criterion = ClassCriterion | SquaredError

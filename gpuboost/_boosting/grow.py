@@ -1,0 +1,176 @@
+"""Growing one tree, a level at a time. A stump is a tree of depth 1.
+
+When a leaf is split, its left half keeps its number and its right half gets the next free one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost._arrays import Array, to_host
+from gpuboost._boosting.rules import Leaves
+from gpuboost._boosting.split import Nodes, SplitSearch
+from gpuboost._boosting.weights import Weights
+
+_BATCH_CELLS = 1 << 21  # bounds the histograms of the nodes that are searched together
+_KEPT_CELLS = 1 << 25  # bounds the histograms of a level that is kept for subtraction
+RESIDENT_DEPTH = 5  # down to here a GPU searches every node, which is cheaper than asking which are live
+
+
+@dataclass(frozen=True)
+class TreeSettings:
+    max_depth: int
+    min_samples_leaf: int
+    n_drawn_features: int | None  # None: all
+    criterion: str
+
+
+class Level(NamedTuple):
+    """The splits of one level. A split that sends no weight right leaves its node whole."""
+
+    parents: np.ndarray | None  # the leaves that were split; None for all
+    splits: Array  # (n_parents, 4)
+    left: Array  # (n_parents, n_channels) int64
+    right: Array
+
+
+class GrownTree(NamedTuple):
+    levels: list[Level]
+    scale: Array  # (n_channels,): the weight of a unit when the tree was grown
+
+
+class TreeGrower:
+    """Grows trees on the current weights, and leaves every row routed to its leaf."""
+
+    def __init__(self, search: SplitSearch, weights: Weights, settings: TreeSettings, seed: int) -> None:
+        self.search, self.weights, self.settings, self.seed = search, weights, settings, seed
+        self.xp, self.rows, self.bins = search.xp, weights.rows, search.bins
+        self._n_whole_levels = self._count_whole_levels()
+        self._splittable = np.flatnonzero(np.diff(self.bins.candidate_start))
+
+    def fit(self, round_index: int) -> tuple[Leaves, GrownTree]:
+        weights = self.weights
+        if self.settings.n_drawn_features is not None:
+            # Seeded by round, so that a warm start draws what one long fit would.
+            self._rng = np.random.default_rng([self.seed, round_index])
+        self._scale = weights.with_counts(weights.scale, 1.0)
+        levels, totals, counts = self._grow_whole_levels()
+        if len(levels) < self.settings.max_depth:
+            totals, counts = self._grow_live_nodes(levels, totals, counts)
+        if weights.counts_rows:
+            totals = totals[:, :-1]
+        return Leaves(totals, counts), GrownTree(levels, weights.scale)
+
+    def _grow_whole_levels(self) -> tuple[list[Level], Array, Array]:
+        """Split every node of the top levels, in fixed shapes and with no wait for the device."""
+        xp, histogram, planes = self.xp, self.weights.histogram, self.weights.root_planes
+        totals, scale = histogram[:, 0][None, :], self._scale[None, :]
+        levels: list[Level] = []
+        while True:
+            nodes = Nodes(
+                planes, scale, xp.astype(totals, xp.float64) * scale, self._draw_features(planes.shape[0])
+            )
+            candidates = self.search.best(histogram, nodes, at_root=not levels)
+            splits, left = self.search.cells.cut(histogram, planes, candidates)
+            levels.append(Level(None, splits, left, totals - left))
+            totals = xp.concat([left, levels[-1].right])
+            counts = self.rows.split(None, splits, planes.shape[0])
+            if len(levels) == self._n_whole_levels:
+                return levels, totals, counts
+            histogram, planes = self._child_histograms(histogram, planes, counts)
+            scale = xp.concat([scale, scale])
+
+    def _child_histograms(self, histogram: Array, planes: Array, counts: Array) -> tuple[Array, Array]:
+        """Add up the half of each parent's channel that has fewer rows, and subtract for the other."""
+        xp, n_parents, n_planes = self.xp, planes.shape[0], histogram.shape[0]
+        sizes = counts if counts.shape[1] == planes.shape[1] else xp.sum(counts, axis=1, keepdims=True)
+        left_is_smaller = sizes[:n_parents, :] <= sizes[n_parents:, :]
+        is_built = xp.concat([left_is_smaller, ~left_is_smaller])
+        parent_planes = xp.concat([planes, planes])
+        children = self.rows.histogram(xp.where(is_built, parent_planes, -1), 2 * n_planes)
+        children[n_planes:, :] = histogram
+        children[n_planes:, :] -= children[:n_planes, :]
+        return children, xp.where(is_built, parent_planes, parent_planes + n_planes)
+
+    def _grow_live_nodes(self, levels: list[Level], totals: Array, counts: Array) -> tuple[Array, Array]:
+        """Go on with only the nodes that can still be split, which the host picks once a level."""
+        xp, totals, scale = self.xp, to_host(totals).copy(), to_host(self._scale)
+        live = np.arange(len(totals))
+        while len(levels) < self.settings.max_depth:
+            weight = totals[live] * scale
+            if self.weights.counts_rows:
+                large = weight[:, -1] >= 2 * self.settings.min_samples_leaf
+                live, weight = live[large], weight[large, :-1]
+            live = live[self.search.criterion.is_mixed(np, weight)] if len(live) else live
+            if not len(live):
+                break
+            batch_of = np.cumsum(np.count_nonzero(totals[live], axis=1)) * self.bins.n_cells // _BATCH_CELLS
+            batches = np.split(live, np.flatnonzero(np.diff(batch_of)) + 1)
+            found = [self._search_batch(batch, totals, scale) for batch in batches]
+            splits, left = (np.concatenate(part) for part in zip(*found, strict=True))
+            right = totals[live] - left
+            is_split = right.any(axis=1)
+            if not is_split.any():
+                break
+            live, left, right = live[is_split], left[is_split], right[is_split]
+            levels.append(Level(live, xp.asarray(splits[is_split]), xp.asarray(left), xp.asarray(right)))
+            counts = self.rows.split(xp.asarray(live), levels[-1].splits, len(totals))
+            totals[live] = left
+            live = np.concatenate([live, len(totals) + np.arange(len(live))])
+            totals = np.concatenate([totals, right])
+        return xp.asarray(totals), counts
+
+    def _search_batch(
+        self, leaves: np.ndarray, totals: np.ndarray, scale: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the best splits of `leaves` and their left totals. Absent channels share plane 0."""
+        xp, total = self.xp, totals[leaves]
+        compact = self.search.criterion.ignores_absent_channels
+        present = total != 0 if compact else np.ones(total.shape, dtype=bool)
+        planes = np.cumsum(present).reshape(present.shape) * present
+        plane_of = np.full(totals.shape, -1)
+        plane_of[leaves] = np.where(present, planes, -1)
+        histogram = self.rows.histogram(xp.asarray(plane_of), int(planes.max()) + 1)
+
+        # Deep nodes hold few of the classes, so search them in groups by how many, present ones last.
+        n_present, n_channels = present.sum(axis=1), total.shape[1]
+        channels = np.argsort(present, axis=1, kind="stable")
+        widths = np.minimum(2 ** np.ceil(np.log2(n_present)).astype(np.int64), n_channels)
+        if total.size * self.bins.n_candidates <= self.search.backend.search_cells:
+            widths[:] = widths.max()
+        candidates = np.empty(len(leaves), np.int64)
+        allowed = self._draw_features(len(leaves))
+        for width in set(widths.tolist()):
+            group = np.flatnonzero(widths == width)
+            chosen = group[:, None], channels[group, n_channels - width :]
+            nodes = Nodes(
+                xp.asarray(planes[chosen]),
+                xp.asarray(scale[chosen[1]]),
+                xp.asarray(total[chosen] * scale[chosen[1]]),
+                None if allowed is None else xp.take(allowed, xp.asarray(group), axis=0),
+            )
+            candidates[group] = to_host(self.search.best(histogram, nodes, at_root=False))
+        splits, left = self.search.cells.cut(histogram, xp.asarray(planes), xp.asarray(candidates))
+        return to_host(splits), to_host(left)
+
+    def _draw_features(self, n_nodes: int) -> Array | None:
+        """Return which features each node may use, drawn from those that are not constant."""
+        if self.settings.n_drawn_features is None:
+            return None
+        allowed = np.zeros((n_nodes, self.bins.n_features), dtype=bool)
+        drawn = np.arange(len(self._splittable)) < self.settings.n_drawn_features
+        allowed[:, self._splittable] = self._rng.permuted(np.tile(drawn, (n_nodes, 1)), axis=1)
+        return self.xp.asarray(allowed)
+
+    def _count_whole_levels(self) -> int:
+        """Whole levels save passes over the rows, which pays while their histograms are the smaller."""
+        if self.settings.n_drawn_features is not None:
+            return 1  # the draws must not depend on the backend
+        root_cells = self.rows.n_channels * self.bins.n_cells
+        most_cells, most_levels = max(_KEPT_CELLS, 4 * root_cells), RESIDENT_DEPTH
+        if not self.search.backend.is_resident:
+            most_cells, most_levels = min(most_cells, self.rows.n_additions // 2), 8
+        return max(1, min(self.settings.max_depth, most_levels, (most_cells // root_cells).bit_length()))

@@ -1,0 +1,286 @@
+"""The AdaBoost variants, against the array API: leaf votes, learner weight, reweighting, stopping.
+
+No rule reads a value back from the device, so a GPU can run many rounds ahead of the host.
+`mass` is (n_leaves, n_channels): the normalised weight in each leaf.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost._arrays import Array, Namespace, first_true
+from gpuboost._boosting.criteria import CLASS_SCORES, TIE, TINY, ClassCriterion, SquaredError
+from gpuboost._boosting.weights import ClassWeights, RowWeights
+from gpuboost.backends.rows import Block, Rows
+
+SMOOTHING = 1e-8  # added to normalised weights, so that a pure leaf has a finite vote
+_PERFECT_ERROR = 1e-3  # beyond outvoting the others, a perfect learner counts as one with this error
+LARGEST_EXPONENT = 150.0  # keeps weights finite under any learning rate
+
+
+class Leaves(NamedTuple):
+    """What a fitted learner tells a rule."""
+
+    totals: Array  # (n_leaves, n_channels) int64: the weight in each leaf, in the channels' units
+    counts: Array  # (n_leaves, n_labels) int64: the rows in each leaf
+    outputs: Array | None = None  # (n_leaves, n_outputs), if the learner chooses them itself
+
+
+class Verdict(NamedTuple):
+    """What a rule makes of a learner. All but `outputs` are 0-d arrays."""
+
+    outputs: Array  # (n_leaves, n_outputs), before the learner's weight
+    error: Array  # exactly 0 only for a perfect learner
+    weight: Array
+    failed: Array  # no better than chance
+    normaliser: Array  # the factor by which the round changed the training loss
+    squares: Array  # the sum of the rows' squared weights afterwards
+
+
+class ClassRule(ABC):
+    """A variant that reweights a row by a factor that depends on its leaf and label alone."""
+
+    default_criterion = "gini"
+    one_class_per_leaf = False
+    votes_per_log_odds = 1.0  # the lead in votes that stands for a log-odds of 1
+
+    def __init__(self, n_classes: int, learning_rate: float = 1.0) -> None:
+        self.n_labels = self.n_outputs = n_classes
+        self.learning_rate = learning_rate
+        self.channel_of = np.arange(n_classes)[None, :]  # (n_lanes, n_labels)
+
+    def criterion(self, name: str) -> ClassCriterion:
+        return ClassCriterion(CLASS_SCORES[self.default_criterion if name == "auto" else name])
+
+    def start(self, xp: Namespace, rows: Rows) -> ClassWeights:
+        return ClassWeights(xp, rows, self.channel_of)
+
+    def boost(self, weights: ClassWeights, leaves: Leaves) -> Verdict:
+        """Judge a learner and update the weights."""
+        xp = weights.xp
+        units = xp.astype(leaves.totals, xp.float64)
+        mass = units * weights.scale
+        outputs = self.outputs(xp, mass) if leaves.outputs is None else leaves.outputs
+        error, weight, failed = self.judge(xp, mass, outputs)
+        factors = self.factors(xp, outputs * weight)
+        normaliser, squares = weights.multiply(units, self.rows_by_channel(xp, leaves.counts), factors)
+        return Verdict(outputs, error, weight, failed, normaliser, squares)
+
+    def factors(self, xp: Namespace, votes: Array) -> Array:
+        return xp.exp(xp.maximum(xp.minimum(self.exponents(xp, votes), LARGEST_EXPONENT), -LARGEST_EXPONENT))
+
+    def rows_by_channel(self, xp: Namespace, counts: Array) -> Array:
+        return counts
+
+    @abstractmethod
+    def vote_sizes(
+        self, outputs: np.ndarray, cover: np.ndarray, starts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the spread and strength (see `Model`) of learners whose leaves begin at `starts`."""
+
+    @abstractmethod
+    def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
+        """Return a finite weight with which a perfect learner outvotes a lead of `earlier_spread`."""
+
+    @abstractmethod
+    def outputs(self, xp: Namespace, mass: Array) -> Array:
+        """Return the (n_leaves, n_classes) votes of a learner of weight 1."""
+
+    @abstractmethod
+    def judge(self, xp: Namespace, mass: Array, outputs: Array) -> tuple[Array, Array, Array]:
+        """Return the learner's error, its weight, and whether it failed."""
+
+    @abstractmethod
+    def exponents(self, xp: Namespace, votes: Array) -> Array:
+        """Return the log of each channel's loss under `votes`: one learner's, or a whole model's."""
+
+
+def _top_class(xp: Namespace, scores: Array, tolerance: Array | float = 0.0) -> Array:
+    """Return a mask of the first class in each row that is tied with the highest."""
+    top = xp.max(scores, axis=1, keepdims=True)
+    # A leaf that is lighter than the tolerance must still vote for a class that it holds.
+    tied = scores >= top - xp.minimum(xp.abs(top) * 0.5, tolerance)
+    return first_true(xp, tied, 1)[:, None] == xp.arange(scores.shape[1])
+
+
+class Samme(ClassRule):
+    """Zhu, Zou, Rosset and Hastie (2009); for two classes, Freund and Schapire's discrete AdaBoost."""
+
+    one_class_per_leaf = True
+
+    def outputs(self, xp: Namespace, mass: Array) -> Array:
+        return xp.astype(_top_class(xp, mass, TIE), xp.float64)
+
+    def judge(self, xp: Namespace, mass: Array, outputs: Array) -> tuple[Array, Array, Array]:
+        error = xp.sum(mass - mass * outputs)
+        chance = 1 - 1 / max(self.n_labels, 2)
+        return error, self.learning_rate * self.log_odds(xp, error), error >= chance - TIE
+
+    def log_odds(self, xp: Namespace, error: Array) -> Array:
+        return xp.log((xp.abs(1.0 - error) + TINY) / (error + TINY) * max(self.n_labels - 1, 1))
+
+    def exponents(self, xp: Namespace, votes: Array) -> Array:
+        return xp.sum(votes, axis=1, keepdims=True) / self.n_labels - votes
+
+    def vote_sizes(
+        self, outputs: np.ndarray, cover: np.ndarray, starts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return np.ones(len(starts)), np.full(len(starts), 0.5 if self.n_labels == 2 else 1.0)
+
+    def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
+        return earlier_spread + float(self.log_odds(np, _PERFECT_ERROR))
+
+
+class RealRule(ClassRule):
+    """A variant whose leaves carry real votes, so that a learner's weight is the learning rate."""
+
+    def judge(self, xp: Namespace, mass: Array, outputs: Array) -> tuple[Array, Array, Array]:
+        error = xp.sum(xp.where(self.is_right(xp, outputs), 0.0, mass))
+        loss = xp.sum(mass * self.factors(xp, outputs))
+        return error, xp.full((), self.learning_rate, dtype=xp.float64), loss >= 1 - TIE
+
+    def vote_sizes(
+        self, outputs: np.ndarray, cover: np.ndarray, starts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        spread = np.maximum.reduceat(np.ptp(outputs, axis=1), starts)
+        return spread, np.sqrt(np.add.reduceat(cover * outputs.var(axis=1), starts)) / self.votes_per_log_odds
+
+    def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
+        least_lead = np.diff(np.sort(outputs, axis=1)[:, -2:], axis=1).min()
+        return max(self.learning_rate, earlier_spread * (1 + 1e-6) / max(least_lead, TIE))
+
+    @abstractmethod
+    def is_right(self, xp: Namespace, outputs: Array) -> Array:
+        """Return which (leaf, channel) pairs the learner gets right."""
+
+
+class SammeR(RealRule):
+    """SAMME.R (Zhu, Rosset, Zou and Hastie, 2006)."""
+
+    def __init__(self, n_classes: int, learning_rate: float = 1.0) -> None:
+        super().__init__(n_classes, learning_rate)
+        self.votes_per_log_odds = n_classes - 1.0
+
+    def outputs(self, xp: Namespace, mass: Array) -> Array:
+        logs = xp.log(mass + SMOOTHING)
+        return (self.n_labels - 1) * (logs - xp.sum(logs, axis=1, keepdims=True) / self.n_labels)
+
+    def is_right(self, xp: Namespace, outputs: Array) -> Array:
+        return _top_class(xp, outputs)
+
+    def exponents(self, xp: Namespace, votes: Array) -> Array:
+        return votes / (1 - self.n_labels)
+
+
+class RealMH(RealRule):
+    """Real AdaBoost.MH (Schapire and Singer, 1999). Channels: each label's others, then its own rows."""
+
+    default_criterion = "normaliser"
+    votes_per_log_odds = 0.5
+
+    def __init__(self, n_classes: int, learning_rate: float = 1.0) -> None:
+        super().__init__(n_classes, learning_rate)
+        self.channel_of = np.arange(n_classes)[:, None] + n_classes * np.eye(n_classes, dtype=np.int64)
+
+    def criterion(self, name: str) -> ClassCriterion:
+        return ClassCriterion(super().criterion(name).class_score, self.n_labels)
+
+    def outputs(self, xp: Namespace, mass: Array) -> Array:
+        smoothed = mass + SMOOTHING
+        return 0.5 * xp.log(smoothed[:, self.n_labels :] / smoothed[:, : self.n_labels])
+
+    def is_right(self, xp: Namespace, outputs: Array) -> Array:
+        return xp.concat([outputs <= 0, outputs > 0], axis=1)
+
+    def exponents(self, xp: Namespace, votes: Array) -> Array:
+        return xp.concat([votes, -votes], axis=1)
+
+    def rows_by_channel(self, xp: Namespace, counts: Array) -> Array:
+        return xp.concat([xp.sum(counts, axis=1, keepdims=True) - counts, counts], axis=1)
+
+
+class R2:
+    """AdaBoost.R2 (Drucker, 1997), on a target that `centre` and `radius` map into [-1, 1]."""
+
+    n_labels = n_outputs = 1
+    votes_per_log_odds = 1.0
+    one_class_per_leaf = False
+    channel_of = np.array([[0], [1]])
+
+    def __init__(
+        self, loss: str, learning_rate: float = 1.0, centre: float = 0.0, radius: float = 1.0
+    ) -> None:
+        self.loss, self.learning_rate = loss, learning_rate
+        self.centre, self.radius = centre, radius
+
+    def criterion(self, name: str) -> SquaredError:
+        return SquaredError()
+
+    def start(self, xp: Namespace, rows: Rows) -> RowWeights:
+        return RowWeights(xp, rows)
+
+    def boost(self, weights: RowWeights, leaves: Leaves) -> Verdict:
+        """Judge a learner and update the weights."""
+        xp, rows = weights.xp, weights.rows
+        if leaves.outputs is None:
+            units = xp.astype(leaves.totals, xp.float64)
+            means = xp.maximum(xp.minimum(units[:, 1] / xp.maximum(units[:, 0], 1.0), 1.0), -1.0)
+        else:
+            means = self.scaled(leaves.outputs[:, 0])
+        worst = reduce(xp.maximum, rows.map(_store_residuals, means))
+        error = sum(rows.map(_store_losses, self, worst + TINY)) / weights.total
+        error = xp.where(worst > 1e-14, error, 0.0)  # smaller residuals are rounding in the leaf means
+        weight = self.learning_rate * xp.log((xp.abs(1.0 - error) + TINY) / (error + TINY))
+        step = xp.maximum(xp.minimum(weight, LARGEST_EXPONENT), 0.0)
+        most_growth = error + (1.0 - error) * xp.exp(-step)  # the exponential lies under its chord
+        squares = weights.multiply(_factors, (self, step), most_growth)
+        outputs = means[:, None] * self.radius + self.centre
+        return Verdict(outputs, error, weight, error >= 0.5 - TIE, xp.ones_like(error), squares)
+
+    def scaled(self, values: Array) -> Array:
+        return (values - self.centre) / (self.radius or 1.0)
+
+    def losses(self, xp: Namespace, relative_residual: Array) -> Array:
+        if self.loss == "square":
+            return relative_residual * relative_residual
+        return -xp.expm1(-relative_residual) if self.loss == "exponential" else relative_residual
+
+    def exponents(self, losses: Array, weight: Array) -> Array:
+        return (losses - 1.0) * weight
+
+    def vote_sizes(
+        self, outputs: np.ndarray, cover: np.ndarray, starts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return np.ones(len(starts)), np.ones(len(starts))
+
+    def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
+        return earlier_spread + 1.0  # more than half of all the weight, so it is the median
+
+
+def _store_residuals(xp: Namespace, block: Block, means: Array) -> Array:
+    residual = xp.take(means, block.leaf)
+    residual -= block.target
+    block.scratch[...] = xp.abs(residual)
+    return xp.max(block.scratch)
+
+
+def _store_losses(xp: Namespace, block: Block, rule: R2, worst: Array) -> Array:
+    block.scratch[...] = rule.losses(xp, block.scratch / worst)
+    return xp.sum(block.scratch * block.weights[0, :])
+
+
+def _factors(xp: Namespace, block: Block, rule: R2, step: Array) -> Array:
+    return xp.exp(rule.exponents(block.scratch, step))
+
+
+def make_class_rule(algorithm: str, n_classes: int, learning_rate: float = 1.0) -> ClassRule:
+    # With one class there is nothing to vote on, and only SAMME's formulas stay finite.
+    return (CLASS_RULES[algorithm] if n_classes > 1 else Samme)(n_classes, learning_rate)
+
+
+Rule = ClassRule | R2
+CLASS_RULES: dict[str, type[ClassRule]] = {"SAMME": Samme, "SAMME.R": SammeR, "MH": RealMH}

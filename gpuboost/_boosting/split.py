@@ -1,0 +1,128 @@
+"""The split search, against the array API: histograms -> the score matrix -> the best candidate.
+
+Nothing here reads a value back from the device unless the backend asks for the matrix in blocks.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost._arrays import Array, first_true
+from gpuboost._boosting.criteria import Criterion
+from gpuboost.backends.bins import Bins
+from gpuboost.backends.portable import Backend
+
+_UNUSABLE = -1e300
+
+
+class Nodes(NamedTuple):
+    """Nodes to search. With `min_samples_leaf`, the last channel counts rows."""
+
+    planes: Array  # (n_nodes, n_channels): which planes of the histogram are the node's
+    scale: Array  # (n_nodes, n_channels): the weight of one unit of the plane
+    total: Array  # (n_nodes, n_channels): the node's weight
+    allowed: Array | None  # (n_nodes, n_features): the features that the node may use
+
+
+class SplitSearch:
+    """Finds each node's best candidate; ties go to the lowest feature, then threshold."""
+
+    def __init__(self, backend: Backend, bins: Bins, criterion: Criterion, min_samples_leaf: int) -> None:
+        self.backend, self.xp = backend, backend.xp
+        self.bins = bins
+        self.cells = backend.cells(bins)
+        self.criterion = criterion
+        self.min_samples_leaf = min_samples_leaf
+        self._blocks: dict[int, list[tuple[int, int]]] = {}
+
+    def best(self, histogram: Array, nodes: Nodes, at_root: bool) -> Array:
+        """Return (n_nodes,) candidates; `bins.n_candidates` stands for no split."""
+        xp, (n_nodes, n_channels) = self.xp, nodes.planes.shape
+        if not self.bins.n_candidates:
+            return xp.zeros(n_nodes, dtype=xp.int64)
+        group = max(1, self.backend.search_cells // (n_channels * self.bins.n_candidates))
+        if group >= n_nodes:
+            return self._best_in_group(histogram, nodes, at_root)
+
+        def search(first: int) -> Array:
+            rows = slice(first, min(first + group, n_nodes))
+            return self._best_in_group(
+                histogram, Nodes(*(a if a is None else a[rows, :] for a in nodes)), at_root
+            )
+
+        return xp.concat(self.backend.map(search, range(0, n_nodes, group)))
+
+    def scores(self, histogram: Array, nodes: Nodes, features: tuple[int, int], at_root: bool) -> Array:
+        """Return the (n_nodes, n_candidates) scores of every threshold of a run of features."""
+        xp, criterion = self.xp, self.criterion
+        left = self.cells.left_sums(histogram, nodes.planes, nodes.scale, *features)
+        total = nodes.total[:, :, None]
+        masks = []
+        if self.min_samples_leaf > 1:
+            rows_left, rows = left[:, -1, :], total[:, -1, :]
+            masks.append(xp.minimum(rows_left, rows - rows_left) >= self.min_samples_leaf)
+            left, total = left[:, :-1, :], total[:, :-1, :]
+        elif not at_root:  # at the root, every candidate has rows on both sides
+            weight = criterion.weight(xp, left)
+            masks.append((weight > 0) & (weight < criterion.weight(xp, total) * (1 - 1e-14)))
+        if nodes.allowed is not None:
+            first, last = (int(self.bins.candidate_start[f]) for f in features)
+            masks.append(xp.take(nodes.allowed, self._candidate_features[first:last], axis=1))
+        scores = criterion.score(xp, left, total)
+        for usable in masks:
+            scores = xp.where(usable, scores, _UNUSABLE)
+        return scores
+
+    def _best_in_group(self, histogram: Array, nodes: Nodes, at_root: bool) -> Array:
+        xp, criterion = self.xp, self.criterion
+        blocks = self._feature_blocks(nodes.planes.shape[1])
+        if len(blocks) == 1:
+            scores = self.scores(histogram, nodes, blocks[0], at_root)
+            best = xp.max(scores, axis=1)
+            winner = first_true(xp, scores >= criterion.lowest_tied(best)[:, None], 1)
+        else:
+            best, winner = self._best_in_blocks(histogram, nodes, blocks, at_root)
+        if at_root and self.min_samples_leaf == 1 and nodes.allowed is None:
+            return winner
+        worthwhile = best > (_UNUSABLE if at_root or criterion.least_gain is None else criterion.least_gain)
+        if not at_root:
+            worthwhile &= criterion.is_mixed(
+                xp, nodes.total[:, :-1] if self.min_samples_leaf > 1 else nodes.total
+            )
+        return xp.where(worthwhile, winner, self.bins.n_candidates)
+
+    def _best_in_blocks(
+        self, histogram: Array, node: Nodes, blocks: list[tuple[int, int]], at_root: bool
+    ) -> tuple[Array, Array]:
+        """Search one node's matrix in cache-sized blocks, keeping those that could hold the winner."""
+        xp, lowest_tied = self.xp, self.criterion.lowest_tied
+        leader = _UNUSABLE  # threads may leave it too low, which only keeps more blocks
+
+        def visit(features: tuple[int, int]) -> tuple[float, Array | None]:
+            nonlocal leader
+            scores = self.scores(histogram, node, features, at_root)
+            top = float(xp.max(scores))
+            leader = max(leader, top)
+            return top, scores if top >= min(leader, lowest_tied(leader)) else None
+
+        tops, kept = zip(*self.backend.map(visit, blocks), strict=True)
+        best = max(tops)
+        block = next(b for b, top in enumerate(tops) if top >= min(best, lowest_tied(best)))
+        first = int(self.bins.candidate_start[blocks[block][0]])
+        return xp.full(1, best), first + first_true(xp, kept[block] >= lowest_tied(best), 1)
+
+    def _feature_blocks(self, n_channels: int) -> list[tuple[int, int]]:
+        if n_channels not in self._blocks:
+            starts, n_candidates = self.bins.candidate_start, self.bins.n_candidates
+            n_blocks = -(-n_channels * n_candidates // self.backend.search_cells)
+            cuts = np.unique(np.searchsorted(starts, np.linspace(0, n_candidates, n_blocks + 1)))
+            self._blocks[n_channels] = list(pairwise(cuts.tolist()))
+        return self._blocks[n_channels]
+
+    @cached_property
+    def _candidate_features(self) -> Array:
+        return self.xp.asarray(self.bins.candidate_features())

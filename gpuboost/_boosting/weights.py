@@ -1,0 +1,116 @@
+"""Row weights in fixed point, and their histogram, against the array API.
+
+A row keeps float64 master weights, one per *lane*, counted in the units of a *channel*; which
+channel depends on the lane and the row's label. The histogram adds up those weights rounded to
+odd integers. So sums do not depend on their order, and a sum is zero only where there is no row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpuboost._arrays import Array, Namespace, to_host
+from gpuboost.backends.rows import LEAST_WEIGHT, Block, Rows
+
+# A channel's total stays in this range: precise enough for ties, with room to grow in an int64.
+_LOWEST_TOTAL, _FRESH_TOTAL, _HIGHEST_TOTAL = 2.0**55, 2.0**57, 2.0**61.9
+_LEAST_SCALE = 1e-200
+
+
+class Weights:
+    """The histogram of all rows, (n_channels, n_cells), and the weight of a unit in each channel."""
+
+    histogram: Array
+    scale: Array  # (n_channels,), without the channel that counts rows
+
+    def __init__(self, xp: Namespace, rows: Rows, n_channels: int) -> None:
+        self.xp, self.rows = xp, rows
+        self.counts_rows = rows.n_channels > n_channels
+        self.root_planes = xp.reshape(xp.arange(rows.n_channels), (1, -1))
+
+    def with_counts(self, per_channel: Array, fill: float) -> Array:
+        """Append `fill` on the last axis for the channel that counts rows, if there is one."""
+        if not self.counts_rows:
+            return per_channel
+        return self.xp.concat([per_channel, self.xp.full_like(per_channel[..., :1], fill)], axis=-1)
+
+    def _add_up_all_rows(self) -> None:
+        self.histogram = self.rows.histogram(None, self.rows.n_channels)
+
+
+class ClassWeights(Weights):
+    """Weights that are multiplied by a factor for each (leaf, channel); the histogram is kept."""
+
+    def __init__(self, xp: Namespace, rows: Rows, channel_of: np.ndarray) -> None:
+        n_channels = int(channel_of.max()) + 1
+        super().__init__(xp, rows, n_channels)
+        totals = np.zeros(n_channels)
+        for label, sums in rows.map(_lane_sums, len(channel_of)):
+            totals[channel_of[:, label]] += to_host(sums)
+        unit = np.exp2(np.round(np.log2(totals))) / _FRESH_TOTAL
+        rows.map(_divide_lanes, xp.asarray(unit[channel_of]))
+        self._add_up_all_rows()
+        self.scale = xp.asarray(unit / (unit * to_host(self.histogram[:n_channels, 0])).sum())
+
+    def multiply(self, units: Array, counts: Array, factors: Array) -> tuple[Array, Array]:
+        """Multiply and normalise. Return the normaliser and the sum of the rows' squared weights.
+
+        All arguments are (n_leaves, n_channels). The factor of a channel's most populous leaf
+        goes into its scale, so only the rows of the other leaves change.
+        """
+        xp = self.xp
+        grown = xp.sum(units * factors, axis=0)
+        common = xp.take_along_axis(factors, xp.argmax(counts, axis=0, keepdims=True), axis=0)[0, :]
+        total = grown / common
+        common = xp.where((total > _LOWEST_TOTAL) & (total < _HIGHEST_TOTAL), common, grown / _FRESH_TOTAL)
+        normaliser = xp.sum(grown * self.scale)
+        self.scale = xp.maximum(self.scale * (common / normaliser), _LEAST_SCALE)
+        changes, scale = self.with_counts(factors / common, 1.0), self.with_counts(self.scale, 0.0)
+        return normaliser, self.rows.reweight(changes, scale, self.histogram)
+
+
+class RowWeights(Weights):
+    """Weights that are multiplied by a factor for each row; the second lane is weight x target."""
+
+    def __init__(self, xp: Namespace, rows: Rows) -> None:
+        super().__init__(xp, rows, 2)
+        self.total = sum(sums[0] for _, sums in rows.map(_lane_sums, 1))
+        self.multiply(_one, (), 1.0)
+
+    def multiply(self, factors_of: Callable[..., Array], arguments: tuple, most_growth: Array) -> Array:
+        """Multiply by `factors_of(xp, block, *arguments)`; return the sum of squared normalised weights.
+
+        `most_growth` bounds the factor by which the total weight changes.
+        """
+        xp = self.xp
+        gain = _HIGHEST_TOTAL / (self.total * most_growth)
+        totals, squares = zip(*self.rows.map(_multiply_rows, factors_of, arguments, gain), strict=True)
+        self.total = sum(totals)
+        self._add_up_all_rows()
+        self.scale = xp.ones(2, dtype=xp.float64) / xp.astype(self.histogram[0, 0], xp.float64)
+        return sum(squares) / self.total / self.total
+
+
+def _lane_sums(xp: Namespace, block: Block, n_lanes: int) -> tuple[int, Array]:
+    return block.label, xp.sum(block.weights[:n_lanes, :], axis=1)
+
+
+def _divide_lanes(xp: Namespace, block: Block, unit: Array) -> None:
+    block.weights[: unit.shape[0], :] /= unit[:, block.label][:, None]
+
+
+def _one(xp: Namespace, block: Block) -> float:
+    return 1.0
+
+
+def _multiply_rows(
+    xp: Namespace, block: Block, factors_of: Callable[..., Array], arguments: tuple, gain: Array
+) -> tuple[Array, Array]:
+    weight = block.weights[0, :] * gain
+    weight *= factors_of(xp, block, *arguments)
+    weight += LEAST_WEIGHT
+    block.weights[0, :] = weight
+    block.weights[1, :] = weight * block.target
+    return xp.sum(weight), xp.sum(weight * weight)

@@ -1,0 +1,1 @@
+"""The fitted model, and scoring rows with it."""

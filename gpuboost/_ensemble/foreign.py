@@ -1,0 +1,117 @@
+"""An ensemble of any scikit-learn estimators: the input that they get, and their votes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils import _safe_indexing, check_array
+
+from gpuboost._arrays import to_host
+from gpuboost._boosting.rules import R2, RealMH, Rule, Samme
+from gpuboost._ensemble.scoring import integer_weights
+from gpuboost._inputs.read import match_columns
+from gpuboost._inputs.schema import Schema
+from gpuboost._inputs.sources import open_frame
+from gpuboost._inputs.targets import match_labels
+from gpuboost._inputs.tensors import as_array
+from gpuboost.backends.portable import running_medians
+
+
+class ForeignTable:
+    """The user's data, to be read by the estimator alone: a frame, a sparse matrix or an array."""
+
+    device = "cpu"
+
+    def __init__(self, data: Any) -> None:
+        self.data, self.shape = data, data.shape[:2]
+
+    def take(self, rows: np.ndarray | slice) -> ForeignTable:
+        return ForeignTable(_safe_indexing(self.data, np.arange(self.shape[0])[rows]))
+
+
+def read_foreign_table(X: Any, schema: Schema | None, owner: str) -> tuple[ForeignTable, Schema]:
+    """Return `X` with its columns in the order of `schema`, and its own schema."""
+    frame = open_frame(X)
+    if frame is None:
+        data = X if scipy.sparse.issparse(X) or isinstance(X, list) else to_host(as_array(X))
+        X = check_array(
+            data, accept_sparse=["csr", "csc"], allow_nd=True, dtype=None, ensure_all_finite=False
+        )
+    found = Schema(X.shape[1], None if frame is None else frame.names)
+    if schema is not None and (positions := match_columns(found, schema, owner)) is not None:
+        X = _safe_indexing(X, positions, axis=1)
+    return ForeignTable(X), found
+
+
+@dataclass
+class OnePerClass:
+    """A learner of AdaBoost.MH: `estimators_[k]` tells class k from the others."""
+
+    estimators_: list[Any]
+    classes_: np.ndarray
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return each class's own probability of being the row's; they need not sum to 1."""
+        return np.stack([estimator.predict_proba(X)[:, 1] for estimator in self.estimators_], axis=1)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        return np.mean([estimator.feature_importances_ for estimator in self.estimators_], axis=0)
+
+
+def learner_outputs(fitted: Any, data: Any, rule: Rule, classes: Any) -> np.ndarray:
+    """Return (n_rows, n_outputs): a leaf's votes, with the estimator's probabilities as its weights."""
+    if isinstance(rule, R2):
+        return np.asarray(fitted.predict(data), dtype=np.float64).reshape(-1, 1)
+    if isinstance(rule, Samme):
+        labels = match_labels(np.asarray(fitted.predict(data)), classes, data.shape[0])
+        return (labels[:, None] == np.arange(len(classes))).astype(np.float64)
+    shares = np.asarray(fitted.predict_proba(data), dtype=np.float64)
+    return rule.outputs(np, np.hstack([1 - shares, shares]) if isinstance(rule, RealMH) else shares)
+
+
+class Estimators(tuple):
+    """Fitted estimators, in the place of a `Forest`."""
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Estimators]) -> Estimators:
+        return cls(estimator for part in parts for estimator in part)
+
+    def slice(self, first: int, last: int) -> Estimators:
+        return Estimators(self[first:last])
+
+    def importances(self, weights: np.ndarray, n_features: int) -> np.ndarray:
+        return np.average([estimator.feature_importances_ for estimator in self], axis=0, weights=weights)
+
+
+@dataclass
+class ForeignScorer:
+    """`ForestScorer`, for fitted estimators."""
+
+    estimators: Estimators
+    weights: np.ndarray
+    rule: Rule
+    classes: Any
+
+    def sums(self, table: ForeignTable) -> np.ndarray:
+        return next(self.staged_sums(table, len(self.weights) - 1))
+
+    def staged_sums(self, table: ForeignTable, first: int) -> Iterator[np.ndarray]:
+        sums = np.zeros((self.rule.n_outputs, table.shape[0]))
+        for index, (fitted, weight) in enumerate(zip(self.estimators, self.weights, strict=True)):
+            sums += weight * learner_outputs(fitted, table.data, self.rule, self.classes).T
+            if index >= first:
+                yield sums
+
+    def medians(self, table: ForeignTable, first: int, last: int) -> np.ndarray:
+        values = [
+            learner_outputs(fitted, table.data, self.rule, None)[:, 0] for fitted in self.estimators[:last]
+        ]
+        return running_medians(np, np.stack(values), integer_weights(self.weights)[:last], first)

@@ -1,0 +1,179 @@
+"""Everything that a fit learns, and the scores that follow from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, fields, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuboost._arrays import Array, namespace_of
+from gpuboost._boosting.rules import R2, Rule, make_class_rule
+from gpuboost._ensemble.foreign import Estimators, ForeignScorer, read_foreign_table
+from gpuboost._ensemble.forest import Forest
+from gpuboost._ensemble.scoring import ForestScorer
+from gpuboost._inputs.read import read_table
+from gpuboost._inputs.schema import Schema
+from gpuboost.backends import cpu_backend, cuda_backend
+from gpuboost.backends.portable import Backend
+
+_ON_HOST = nullcontext()
+_STAGED_MEDIANS = 1 << 25  # how many are computed ahead of a staged iterator
+
+
+class StopReason(StrEnum):
+    """Why a fit ended."""
+
+    N_ESTIMATORS = "n_estimators"  # every round that was asked for was fitted
+    PERFECT_FIT = "perfect_fit"  # a learner got every training row right
+    NO_BETTER_THAN_CHANCE = "no_better_than_chance"  # the next learner would not have helped
+    EARLY_STOPPING = "early_stopping"  # the validation rows stopped improving
+    CALLBACK = "callback"  # a callback asked to stop
+    INTERRUPTED = "interrupted"  # Ctrl-C
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A fitted ensemble. `rounds` has an array per name, with an entry for each learner:
+
+    - weight, error, effective_samples and, after a fit with validation rows, validation_error
+    - spread: the largest lead that the unweighted learner gives one class over another
+    - strength: the typical size of the weighted learner's votes, which sets the temperature
+    """
+
+    algorithm: str  # "SAMME", "SAMME.R", "MH" or "R2"
+    schema: Schema
+    classes: Any  # an array; None for R2
+    learners: Forest | Estimators = field(default_factory=Estimators)
+    rounds: dict[str, np.ndarray] = field(default_factory=dict)
+    loss: str = "linear"  # R2 only, as is `aggregate`
+    aggregate: str = "median"
+    calibration: float = 1.0  # the factor on the temperature that validation rows chose
+    stop_reason: StopReason = StopReason.N_ESTIMATORS
+    device: str = "cpu"  # where it was fitted
+    seed: int | None = None  # of the fit's random draws, if it made any
+    n_jobs: int | None = None  # for prediction; not saved
+
+    def __len__(self) -> int:
+        return len(self.learners)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.rounds["weight"]
+
+    @cached_property
+    def rule(self) -> Rule:
+        """The algorithm's formulas, for scoring: the learning rate is already in the weights."""
+        return R2(self.loss) if self.classes is None else make_class_rule(self.algorithm, len(self.classes))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def slice(self, first: int, last: int) -> Model:
+        rounds = {name: values[first:last] for name, values in self.rounds.items()}
+        return replace(self, learners=self.learners.slice(first, last), rounds=rounds)
+
+    def extended(self, pieces: Sequence[tuple[Any, dict[str, np.ndarray]]]) -> Model:
+        """Return this model followed by (learners, rounds) pieces."""
+        if not pieces:
+            return self
+        learners, rounds = zip(*([(self.learners, self.rounds)] if len(self) else []), *pieces, strict=True)
+        if len(learners) == 1:
+            return replace(self, learners=learners[0], rounds=rounds[0])
+        joined = {name: np.concatenate([part[name] for part in rounds]) for name in rounds[-1]}
+        return replace(self, learners=type(learners[0]).concatenate(learners), rounds=joined)
+
+    def read(self, X: Any, owner: str) -> Any:
+        """Return `X` as a table that this model can score."""
+        if isinstance(self.learners, Forest):
+            return read_table(X, self.schema, owner)
+        return read_foreign_table(X, self.schema, owner)[0]
+
+    def backend(self, table: Any) -> Backend:
+        """Rows are scored where they live."""
+        if table.device != "cpu":
+            return cuda_backend(table.device)
+        return cpu_backend(1e5 + table.shape[0] * self._work_per_row, self.n_jobs)
+
+    def on_device_of(self, table: Any) -> AbstractContextManager:
+        return _ON_HOST if table.device == "cpu" else cuda_backend(table.device).activated()
+
+    def scorer(self, table: Any) -> Any:
+        if not isinstance(self.learners, Forest):
+            return ForeignScorer(self.learners, self.weights, self.rule, self.classes)
+        backend = self.backend(table)
+        if backend not in self._scorers:
+            self._scorers[backend] = ForestScorer(self.learners, self.weights, self.rule.n_outputs, backend)
+        return self._scorers[backend]
+
+    # Classification. Votes are (n_rows, n_classes).
+
+    def votes(self, table: Any) -> Array:
+        return self.scorer(table).sums(table).T
+
+    def staged_votes(self, table: Any, first: int = 0) -> Iterator[Array]:
+        """Yield the votes after each round from `first` on; a later step may overwrite them."""
+        return (sums.T for sums in self.scorer(table).staged_sums(table, first))
+
+    def decision(self, votes: Array, n_rounds: int) -> Array:
+        """Rescale votes as scikit-learn's `decision_function` does."""
+        xp, n_classes = namespace_of(votes), len(self.classes)
+        if n_classes == 1:
+            return xp.zeros_like(votes)
+        if self.algorithm == "SAMME":
+            share = votes / xp.sum(votes, axis=1, keepdims=True)
+            scores = share - (1 - share) / (n_classes - 1)
+        else:
+            scores = votes / float(self.total_weights[n_rounds - 1])
+        return scores[:, 1] - scores[:, 0] if n_classes == 2 else scores
+
+    def logits(self, votes: Array, n_rounds: int) -> Array:
+        """Return the votes at the model's temperature, less each row's largest."""
+        logits = votes - namespace_of(votes).max(votes, axis=1, keepdims=True)
+        logits *= 1 / float(self._temperatures[n_rounds - 1])
+        return logits
+
+    # Regression
+
+    def values(self, table: Any) -> Array:
+        if self.aggregate == "mean":
+            return self.scorer(table).sums(table)[0, :] / float(self.total_weights[-1])
+        return self.scorer(table).medians(table, len(self) - 1, len(self))[0, :]
+
+    def staged_values(self, table: Any, first: int = 0) -> Iterator[Array]:
+        scorer = self.scorer(table)
+        if self.aggregate == "mean":
+            for sums, total in zip(scorer.staged_sums(table, first), self.total_weights[first:], strict=True):
+                with self.on_device_of(table):
+                    means = sums[0, :] / float(total)
+                yield means
+            return
+        step = max(16, _STAGED_MEDIANS // table.shape[0])
+        for start in range(first, len(self), step):
+            medians = scorer.medians(table, start, min(start + step, len(self)))
+            yield from (medians[stage, :] for stage in range(medians.shape[0]))
+
+    @cached_property
+    def total_weights(self) -> np.ndarray:
+        return np.cumsum(self.weights)
+
+    @cached_property
+    def _temperatures(self) -> np.ndarray:
+        """After each round. Weak votes estimate log-odds as they are, and so does a first learner's;
+        strong ones pile up far beyond that, and are cooled by their Euclidean norm."""
+        norm = np.sqrt(np.cumsum(self.rounds["strength"] ** 2))
+        return self.calibration * np.clip(norm, 1, np.arange(1, len(self) + 1)) * self.rule.votes_per_log_odds
+
+    @cached_property
+    def _work_per_row(self) -> float:
+        if not isinstance(self.learners, Forest):
+            return 0.0
+        return 4.0 * (self.learners.depth.sum() + len(self) * self.learners.value.shape[1])
+
+    @cached_property
+    def _scorers(self) -> dict[Backend, ForestScorer]:
+        return {}

@@ -1,0 +1,171 @@
+"""Scoring rows with a forest: bin them by the forest's own thresholds, then walk the codes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuboost._arrays import Array
+from gpuboost._ensemble.forest import LEAF, Forest
+from gpuboost._inputs.table import Table
+from gpuboost.backends.bins import Bins, starts_of
+from gpuboost.backends.codes import CodedTrees
+from gpuboost.backends.portable import Backend
+
+_MOST_STEP_VALUES = 1 << 24
+
+
+def integer_weights(weights: np.ndarray) -> np.ndarray:
+    """Return learner weights as integers, so that a median does not depend on the order of a sum."""
+    return np.maximum(np.rint(weights / weights.sum() * 2.0**60), 1).astype(np.int64)
+
+
+class ForestScorer:
+    """A forest made ready for one backend. Results are (n_outputs, n_rows), on its device."""
+
+    def __init__(self, forest: Forest, weights: np.ndarray, n_outputs: int, backend: Backend) -> None:
+        self.forest, self.weights, self.n_outputs = forest, weights, n_outputs
+        self.backend, self.xp = backend, backend.xp
+        self.features, self.bins, self.tests = _code_splits(forest)
+        self._n_codes = int(self.bins.n_codes.max())
+        n_leaf_values = len(forest) * forest.value.shape[1]
+        # A stump model is one step function per feature, however many rounds it has.
+        self._by_steps = (
+            forest.depth.max() <= 1
+            and len(self.features) * n_outputs <= 2 * n_leaf_values
+            and self.bins.n_cells * n_outputs <= _MOST_STEP_VALUES
+        )
+        self._block_rows = max(
+            16,
+            backend.predict_cells // (len(self.features) + n_outputs + backend.cells_per_row(n_leaf_values)),
+        )
+
+    def sums(self, table: Table) -> Array:
+        """Return the weighted sum of all trees' outputs."""
+        return self._by_blocks(table, self._sum_block)
+
+    def staged_sums(self, table: Table, first: int) -> Iterator[Array]:
+        """Yield the sums over trees 0 to t, for each t from `first` on, in one array that is reused."""
+        blocks = self._row_blocks(table)
+        with self.backend.activated():
+            codes = self.backend.map(lambda rows: self.codes(table, rows), blocks)
+            sums = [self.xp.zeros((self.n_outputs, part.shape[1]), dtype=self.xp.float64) for part in codes]
+        for last in range(first + 1, len(self.forest) + 1):
+            with self.backend.activated():
+                for part, out in zip(codes, sums, strict=True):
+                    self.backend.add_trees(
+                        part, self._weighted, 0 if last == first + 1 else last - 1, last, out
+                    )
+                joined = sums[0] if len(sums) == 1 else self.xp.concat(sums, axis=1)
+            yield joined
+
+    def medians(self, table: Table, first: int, last: int) -> Array:
+        """Return (last - first, n_rows): the weighted median of trees 0 to t, for t in that range."""
+
+        def median_block(codes: Array) -> Array:
+            trees, weights, ranked = self._ranked
+            return self.backend.tree_medians(codes, trees, weights[:last], first, ranked)
+
+        return self._by_blocks(table, median_block)
+
+    def codes(self, table: Table, rows: slice) -> Array:
+        """Return (n_used_features, n_rows); 0 is missing."""
+        block, columns = table.read(rows, self.features)
+        block = self.backend.readable(block)
+        codes = self.backend.empty_codes(block.shape[0], len(columns), self._n_codes, width=1)
+        self.backend.assign_codes(block, columns, self.bins, codes, 0, None)
+        return codes.panels[:, :, 0]
+
+    def _sum_block(self, codes: Array) -> Array:
+        out = self.xp.zeros((self.n_outputs, codes.shape[1]), dtype=self.xp.float64)
+        if self._by_steps:
+            self.backend.add_steps(codes, *self._steps, out)
+        else:
+            self.backend.add_trees(codes, self._weighted, 0, len(self.weights), out)
+        return out
+
+    def _by_blocks(self, table: Table, score: Callable[[Array], Array]) -> Array:
+        with self.backend.activated():
+            if table.shape[0] <= self._block_rows:
+                return score(self.codes(table, slice(None)))
+            parts = self.backend.map(lambda rows: score(self.codes(table, rows)), self._row_blocks(table))
+            return self.xp.concat(parts, axis=1)
+
+    def _row_blocks(self, table: Table) -> list[slice]:
+        n_rows = table.shape[0]
+        return [slice(top, min(top + self._block_rows, n_rows)) for top in range(0, n_rows, self._block_rows)]
+
+    def _coded(self, column: np.ndarray, value: np.ndarray) -> CodedTrees:
+        arrays = self.forest.tree_start, self.forest.depth, self.tests, column, value
+        return CodedTrees(*(self.xp.asarray(np.require(array, requirements=["C", "W"])) for array in arrays))
+
+    @cached_property
+    def _weighted_values(self) -> np.ndarray:
+        """Rounded to a grid on which every sum is exact, so that no order of adding changes a tie."""
+        values = self.forest.value * self.weights[self.forest.tree_of_node, None]
+        bound = np.maximum.reduceat(np.abs(values).max(axis=1), self.forest.tree_start[:-1]).sum()
+        grid = 4 * np.spacing(bound)
+        return np.rint(values / grid) * grid
+
+    @cached_property
+    def _weighted(self) -> CodedTrees:
+        return self._coded(self.forest.column, self._weighted_values)
+
+    @cached_property
+    def _ranked(self) -> tuple[CodedTrees, Array, Any]:
+        forest, weights = self.forest, integer_weights(self.weights)
+        leaves = np.flatnonzero(forest.feature == LEAF)
+        leaves = leaves[np.argsort(forest.value[leaves, 0])]
+        rank = np.zeros(len(forest.feature), np.int32)
+        rank[leaves] = np.arange(len(leaves))
+        ranked = (
+            self.xp.asarray(forest.value[leaves, 0]),
+            self.xp.asarray(weights[forest.tree_of_node[leaves]]),
+        )
+        return self._coded(rank, forest.value), self.xp.asarray(weights), ranked
+
+    @cached_property
+    def _steps(self) -> tuple[Array, Array]:
+        """Return where each feature's steps start, and the (n_codes, n_outputs) sums of its stumps."""
+        forest, start = self.forest, starts_of(self.bins.n_codes)
+        roots = forest.tree_start[:-1]
+        feature, low, high, also, left = self.tests[roots].T
+        right = left + (left != roots)
+        first, end = start[feature], start[feature + 1]
+        rises = np.zeros((start[-1] + 1, self.n_outputs))
+
+        def add(node: np.ndarray, sign: Any, begin: np.ndarray, stop: np.ndarray) -> None:
+            columns = forest.column[node, None] + np.arange(forest.value.shape[1])
+            np.add.at(rises, (begin[:, None], columns), sign * self._weighted_values[node])
+            np.add.at(rises, (stop[:, None], columns), -sign * self._weighted_values[node])
+
+        add(right, 1, first, end)
+        for node, sign in ((left, 1), (right, -1)):
+            add(node, sign, first + low, np.minimum(first + high + 1, end))
+            add(node, sign, first, first + (also < low))
+        return self.xp.asarray(start), self.xp.asarray(np.cumsum(rises[:-1], axis=0))
+
+
+def _code_splits(forest: Forest) -> tuple[np.ndarray, Bins, np.ndarray]:
+    """Return the features that the forest uses, bins cut at its thresholds, and its tests on their codes."""
+    tests = np.zeros((len(forest.feature), 5), np.int32)
+    tests[:, 2], tests[:, 4] = np.iinfo(np.int32).max, forest.left_node
+    splits = np.flatnonzero(forest.feature != LEAF)
+    if not len(splits):
+        return np.zeros(1, np.int64), Bins.constant(1), tests
+    features, used = np.unique(forest.feature[splits].astype(np.int64), return_inverse=True)
+    is_category = forest.is_category[splits]
+    upper = forest.threshold[splits] + 0.5 * is_category  # a category is the interval around its position
+    values, rank = np.unique(np.concatenate([upper, (upper - 1)[is_category]]), return_inverse=True)
+    cuts, cut = np.unique(np.concatenate([used, used[is_category]]) * len(values) + rank, return_inverse=True)
+    owner = cuts // len(values)
+    n_cuts = np.bincount(owner)
+    edges = np.full(len(cuts) + len(features), np.inf)
+    edges[np.arange(len(cuts)) + owner] = values[cuts % len(values)]
+    high = cut[: len(splits)] - starts_of(n_cuts)[used] + 1
+    low = np.where(is_category, high, 1)
+    tests[splits, :4] = np.stack([used, low, high, np.where(forest.missing_left[splits], 0, low)], axis=1)
+    return features, Bins(edges, n_cuts + 1, np.ones_like(n_cuts), np.zeros(len(features), dtype=bool)), tests

@@ -1,0 +1,105 @@
+"""Estimators that hold a `Model`: their fitted attributes, and predicting classes."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+
+from gpuboost._arrays import Array, namespace_of, to_host
+from gpuboost._ensemble.model import Model
+from gpuboost._inputs.read import return_like
+from gpuboost._inputs.targets import match_labels, read_weights
+from gpuboost._training.evaluation import top_class
+
+
+class FittedEstimator(BaseEstimator):
+    """All fitted state is one immutable `Model`, so a fit that fails changes nothing."""
+
+    _model: Model
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._fitted_model().schema.n_features
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if (names := self._fitted_model().schema.names) is None:
+            raise AttributeError(f"{type(self).__name__} was fitted without feature names.")
+        return np.array(names, dtype=object)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        model = self._fitted_model()
+        return model.learners.importances(model.weights, model.schema.n_features)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    def _holding(self, model: Model) -> Self:
+        self._model = model
+        return self
+
+    def _fitted_model(self) -> Model:
+        try:
+            return self._model
+        except AttributeError:
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet; call fit first."
+            ) from None
+
+    def _read(self, X: Any) -> tuple[Model, Any]:
+        """Return the model, and `X` as a table that it can score."""
+        model = self._fitted_model()
+        return model, model.read(X, type(self).__name__)
+
+
+class FittedClassifier(ClassifierMixin, FittedEstimator):
+    @property
+    def classes_(self) -> np.ndarray:
+        return self._fitted_model().classes
+
+    @property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
+
+    def predict(self, X: Any) -> Array:
+        """Return the class with the most votes for each row, of shape (n_rows,)."""
+        model, table = self._read(X)
+        with model.on_device_of(table):
+            return return_like(labels_of(model, model.votes(table)), X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the (weighted) share of the rows that are predicted rightly."""
+        model, table = self._read(X)
+        return accuracy(model.votes(table), *read_truth(model, table, y, sample_weight))
+
+
+def labels_of(model: Model, votes: Array) -> Array:
+    """Return the winning classes, on the votes' device unless they are text."""
+    winners = top_class(votes)
+    if isinstance(winners, np.ndarray) or model.classes.dtype.kind not in "biuf":
+        return model.classes.take(to_host(winners))
+    xp = namespace_of(winners)
+    return xp.take(xp.asarray(model.classes), winners)
+
+
+def read_truth(model: Model, table: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    labels = match_labels(y, model.classes, table.shape[0])
+    if labels.max() < 0 and len(model.classes) > 1:
+        raise ValueError(
+            f"No label of y is among the fitted classes {model.classes[:20].tolist()}; check its type."
+        )
+    return labels, read_weights(sample_weight, table.shape[0])
+
+
+def accuracy(votes: Array, labels: np.ndarray, weight: np.ndarray | None) -> float:
+    return float(np.average(top_class(to_host(votes)) == labels, weights=weight))

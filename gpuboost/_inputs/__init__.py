@@ -1,0 +1,1 @@
+"""The user's data -> checked tables, labels and weights."""

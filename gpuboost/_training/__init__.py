@@ -1,0 +1,1 @@
+"""A whole fit: rows and settings -> rounds -> a model."""

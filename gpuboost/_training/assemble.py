@@ -1,0 +1,102 @@
+"""The levels that the grower recorded -> a forest with real thresholds, for many trees at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuboost._arrays import concat_on_host
+from gpuboost._boosting.criteria import TIE, Criterion
+from gpuboost._boosting.grow import GrownTree
+from gpuboost._ensemble.forest import LEAF, NODE_FIELDS, Forest
+from gpuboost.backends.bins import MISSING_LEFT, MISSING_UNSEEN, Bins, places_in_runs, starts_of
+
+
+def assemble_forest(
+    trees: Sequence[GrownTree],
+    leaf_start: np.ndarray,
+    outputs: np.ndarray,
+    cover: np.ndarray,
+    bins: Bins,
+    criterion: Criterion,
+    one_class_per_leaf: bool,
+) -> Forest:
+    """`outputs` and `cover` list the leaves of all trees, tree t's from `leaf_start[t]` on."""
+    n_trees, roots = len(trees), leaf_start[:-1]
+    scale = concat_on_host([tree.scale for tree in trees]).reshape(n_trees, -1)
+    differs = (outputs != np.repeat(outputs[roots], np.diff(leaf_start), axis=0)).any(axis=1) & (cover > 0)
+    is_constant = ~np.logical_or.reduceat(differs, roots)
+
+    nodes = _blank_nodes(2 * len(outputs), 1 if one_class_per_leaf else outputs.shape[1])
+    tree_of_node = np.zeros(2 * len(outputs), np.int64)
+    tree_of_node[:n_trees] = np.arange(n_trees)
+    node_of_leaf = np.full(len(outputs), -1)
+    node_of_leaf[roots] = np.arange(n_trees)
+    n_nodes, next_leaf, split_nodes = n_trees, roots + 1, []
+    for depth in range(max(len(tree.levels) for tree in trees)):
+        members = [t for t, tree in enumerate(trees) if len(tree.levels) > depth]
+        parents, *recorded = zip(*(trees[t].levels[depth] for t in members), strict=True)
+        sizes = np.array([splits.shape[0] for splits in recorded[0]])
+        splits, left, right = (concat_on_host(part) for part in recorded)
+        tree, place = np.repeat(members, sizes), places_in_runs(sizes)
+        left_leaf = roots[tree] + (place if parents[0] is None else np.concatenate(parents))
+        right_leaf = next_leaf[tree] + place
+        next_leaf[members] += sizes
+
+        real = right.any(axis=1) & ~is_constant[tree]
+        tree, node = tree[real], node_of_leaf[left_leaf[real]]
+        left, right = (side[real, : scale.shape[1], None] * scale[tree, :, None] for side in (left, right))
+        _write_splits(nodes, node, splits[real], left, right, bins, criterion)
+        child = n_nodes + 2 * np.arange(len(node))
+        nodes["left"][node] = node_of_leaf[left_leaf[real]] = child
+        node_of_leaf[right_leaf[real]] = child + 1
+        tree_of_node[child] = tree_of_node[child + 1] = tree
+        n_nodes += 2 * len(node)
+        split_nodes.append(node)
+
+    leaves = np.flatnonzero(node_of_leaf >= 0)
+    node = node_of_leaf[leaves]
+    nodes["cover"][node] = cover[leaves]
+    nodes["column"][node] = outputs[leaves].argmax(axis=1) if one_class_per_leaf else 0
+    nodes["value"][node] = 1.0 if one_class_per_leaf else outputs[leaves]
+    for node in reversed(split_nodes):
+        nodes["cover"][node] = nodes["cover"][nodes["left"][node]] + nodes["cover"][nodes["left"][node] + 1]
+    nodes["cover"][:n_trees] = 1.0
+    return _by_tree(nodes, tree_of_node[:n_nodes])
+
+
+def _blank_nodes(n_nodes: int, width: int) -> dict[str, np.ndarray]:
+    nodes = {name: np.zeros(n_nodes) for name in ("threshold", "cover", "gain")}
+    nodes |= {name: np.zeros(n_nodes, dtype=bool) for name in ("is_category", "missing_left")}
+    nodes |= {name: np.zeros(n_nodes, np.int32) for name in ("left", "column")}
+    return nodes | {"feature": np.full(n_nodes, LEAF, np.int32), "value": np.zeros((n_nodes, width))}
+
+
+def _write_splits(
+    nodes: dict[str, np.ndarray],
+    node: np.ndarray,
+    splits: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    bins: Bins,
+    criterion: Criterion,
+) -> None:
+    feature, _, high, side = splits.T
+    total = left + right
+    # Where training saw no missing value, it will join the heavier side.
+    left_is_heavier = criterion.weight(np, left)[:, 0] >= criterion.weight(np, right)[:, 0] - TIE
+    nodes["feature"][node] = feature
+    nodes["threshold"][node] = bins.edge_of(feature, high)
+    nodes["is_category"][node] = bins.is_categorical[feature]
+    nodes["missing_left"][node] = np.where(side == MISSING_UNSEEN, left_is_heavier, side == MISSING_LEFT)
+    split_and_whole = criterion.score(np, np.concatenate([left, 0 * left], axis=2), total)
+    nodes["gain"][node] = np.maximum(split_and_whole[:, 0] - split_and_whole[:, 1], 0)
+
+
+def _by_tree(nodes: dict[str, np.ndarray], tree_of_node: np.ndarray) -> Forest:
+    order, sizes = np.argsort(tree_of_node, kind="stable"), np.bincount(tree_of_node)
+    place_in_tree = np.empty(len(order), np.int32)
+    place_in_tree[order] = places_in_runs(sizes)
+    nodes["left"] = place_in_tree[nodes["left"]]
+    return Forest(starts_of(sizes), *(nodes[name][order] for name in NODE_FIELDS))

@@ -1,0 +1,89 @@
+"""Boosting any scikit-learn estimator: to the rules, each row is a leaf of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import has_fit_parameter
+
+from gpuboost._boosting.rules import R2, Leaves, RealMH, Rule, Samme
+from gpuboost._boosting.weights import Weights
+from gpuboost._ensemble.foreign import Estimators, ForeignTable, OnePerClass, learner_outputs
+from gpuboost.backends.portable_training import PortableRows, units_of
+
+
+def check_learner(estimator: Any, rule: Rule) -> None:
+    name = type(estimator).__name__
+    if isinstance(rule, R2):
+        return
+    if not has_fit_parameter(estimator, "sample_weight"):
+        raise ValueError(f"{name} doesn't support sample_weight, which a boosted classifier needs.")
+    if not isinstance(rule, Samme) and not hasattr(estimator, "predict_proba"):
+        raise ValueError(f"SAMME.R and MH need predict_proba, which {name} lacks; pass algorithm='SAMME'.")
+
+
+class ForeignLearner:
+    """Fits a clone of the estimator on the current weights."""
+
+    def __init__(
+        self,
+        estimator: Any,
+        rule: Rule,
+        weights: Weights,
+        table: ForeignTable,
+        target: np.ndarray,
+        position: np.ndarray,
+        classes: Any,
+        seed: int,
+    ) -> None:
+        self.estimator, self.rule, self.weights, self.classes, self.seed = (
+            estimator,
+            rule,
+            weights,
+            classes,
+            seed,
+        )
+        kept = np.flatnonzero(position >= 0)
+        self.data = (table if len(kept) == len(position) else table.take(kept)).data
+        self.target, self.position = target[kept], position[kept].astype(np.int64)
+
+    def fit(self, round_index: int) -> tuple[Leaves, Any]:
+        rows, rule, n_rows = self.weights.rows, self.rule, len(self.position)
+        assert isinstance(rows, PortableRows)
+        rng = np.random.default_rng([self.seed, round_index])
+        weight = (rows.weights * self.weights.scale[rows.channel])[:, self.position]
+        if isinstance(rule, R2):
+            drawn = rng.choice(n_rows, size=n_rows, p=weight[0] / weight[0].sum())
+            fitted = self._clone(rng)
+            fitted.fit(_safe_indexing(self.data, drawn), self.target[drawn])
+        elif isinstance(rule, RealMH):
+            parts = [self._fit(rng, (self.target == k).astype(int), own) for k, own in enumerate(weight)]
+            fitted = OnePerClass(parts, self.classes)
+        else:
+            fitted = self._fit(rng, self.classes[self.target], weight[0])
+        outputs = np.empty((n_rows, rule.n_outputs))
+        outputs[self.position] = learner_outputs(fitted, self.data, rule, self.classes)
+        if not np.isfinite(outputs).all():
+            raise ValueError(
+                f"{type(self.estimator).__name__} predicted NaN or infinity in round {round_index + 1}."
+            )
+        totals = np.zeros((n_rows, rows.n_channels), np.int64)
+        totals[np.arange(n_rows), rows.channel] = units_of(np, rows.weights)
+        return Leaves(totals, rows.assign(np.arange(n_rows), n_rows), outputs), fitted
+
+    def keep(self, fitted: Sequence[Any], *_leaves: Any) -> Estimators:
+        return Estimators(fitted)
+
+    def _fit(self, rng: np.random.Generator, y: np.ndarray, weight: np.ndarray) -> Any:
+        fitted = self._clone(rng)
+        fitted.fit(self.data, y, sample_weight=weight / weight.sum())
+        return fitted
+
+    def _clone(self, rng: np.random.Generator) -> Any:
+        estimator = clone(self.estimator)
+        names = sorted(name for name in estimator.get_params() if name.rpartition("__")[2] == "random_state")
+        return estimator.set_params(**{name: int(rng.integers(2**31 - 1)) for name in names})

@@ -1,0 +1,141 @@
+"""Rows with their targets and weights, and turning them into the rows that a fit keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpuboost._binning.binner import Binner
+from gpuboost._binning.row_order import RowOrder
+from gpuboost._boosting.rules import R2, RealMH, Rule
+from gpuboost._inputs.table import SparseTable
+from gpuboost.backends.bins import Bins
+from gpuboost.backends.codes import DenseCodes, RowData, SparseCodes
+from gpuboost.backends.portable import Backend
+from gpuboost.backends.rows import LEAST_WEIGHT, Rows
+
+_BYTES_ALWAYS_FREE = 1 << 28
+
+
+class FitTooLargeError(MemoryError, ValueError):
+    """A fit would need more memory than the device has free."""
+
+
+@dataclass(frozen=True)
+class RowPlan:
+    """How to store the rows of a fit."""
+
+    rule: Rule
+    max_bins: int | None
+    categories: dict[int, int]  # the number of categories of each categorical feature
+    counts_rows: bool  # whether a last channel counts rows, for min_samples_leaf
+    largest_weight: float
+    start_weights: Callable[[Sample], np.ndarray] | None  # -> (n_lanes, n_rows), after earlier rounds
+
+
+class Dataset(Protocol):
+    """One sample, or several that live apart."""
+
+    @property
+    def device(self) -> str:
+        """Where the rows live."""
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Return `function(sample, *arguments)` for each sample."""
+
+    def rows(self, plan: RowPlan, backend: Backend) -> tuple[Bins, Rows]:
+        """Bin the rows and store them for the round loop."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows in one process. A row that is not kept is left out of everything."""
+
+    table: Any  # a Table, or a ForeignTable
+    target: np.ndarray  # unsigned positions in the classes, or float64 values
+    weight: np.ndarray | None = None  # positive where a row is kept
+    kept: np.ndarray | None = None  # bool; None keeps all
+
+    @property
+    def device(self) -> str:
+        return self.table.device
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.target) if self.kept is None else int(np.count_nonzero(self.kept))
+
+    @property
+    def n_entries(self) -> int:
+        return (
+            self.table.matrix.nnz
+            if isinstance(self.table, SparseTable)
+            else self.n_rows * self.table.shape[1]
+        )
+
+    @cached_property
+    def row_weights(self) -> np.ndarray:
+        """Every row's weight, 0 if it is left out."""
+        weight = np.broadcast_to(1.0, self.target.shape) if self.weight is None else self.weight
+        return weight if self.kept is None else weight * self.kept
+
+    def take(self, rows: np.ndarray | slice) -> Sample:
+        parts = (None if part is None else part[rows] for part in (self.weight, self.kept))
+        return Sample(self.table.take(rows), self.target[rows], *parts)
+
+    def without(self, dropped: np.ndarray) -> Sample:
+        return replace(self, kept=~dropped if self.kept is None else self.kept & ~dropped)
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        return [function(self, *arguments)]
+
+    def rows(self, plan: RowPlan, backend: Backend) -> tuple[Bins, Rows]:
+        _check_memory(backend, plan.rule, self.n_entries + self.n_rows * (12 + 8 * len(plan.rule.channel_of)))
+        binner = self.binner(plan, backend)
+        bins, codes = binner.bin(self.table)
+        return bins, self.store(plan, backend, binner.order, bins, codes)
+
+    def binner(self, plan: RowPlan, backend: Backend) -> Binner:
+        labels = np.zeros(len(self.target), np.uint8) if isinstance(plan.rule, R2) else self.target
+        order = RowOrder.of(labels, plan.rule.n_labels, self.kept)
+        weight = None if self.weight is None else np.maximum(self.weight / plan.largest_weight, LEAST_WEIGHT)
+        return Binner(backend, order, labels, weight, plan.max_bins, plan.categories)
+
+    def store(
+        self, plan: RowPlan, backend: Backend, order: RowOrder, bins: Bins, codes: DenseCodes | SparseCodes
+    ) -> Rows:
+        rule, channel_of = plan.rule, plan.rule.channel_of
+        n_lanes, n_channels = len(channel_of), int(channel_of.max()) + 1
+        _check_memory(backend, rule, 8 * n_lanes * order.n_rows + 8 * n_channels * bins.n_cells)
+        if plan.counts_rows:
+            channel_of = np.vstack([channel_of, np.full(rule.n_labels, n_channels)])
+        weights, multiplicity = np.ones((len(channel_of), order.n_rows)), None
+        if self.weight is not None:
+            weights[:n_lanes] = np.maximum(order.stored(self.weight) / plan.largest_weight, LEAST_WEIGHT)
+            multiplicity = np.ceil(weights[0] * 2.0**31).astype(np.int64)
+        if plan.start_weights is not None:
+            weights[:n_lanes] = np.maximum(order.stored(plan.start_weights(self)), LEAST_WEIGHT)
+        target = rule.scaled(order.stored(self.target)) if isinstance(rule, R2) else None
+        return backend.rows(
+            bins, RowData(codes, order.label_start, channel_of, weights, target, multiplicity)
+        )
+
+
+def count_rows(sample: Sample) -> int:
+    return sample.n_rows
+
+
+def _check_memory(backend: Backend, rule: Rule, n_bytes: int) -> None:
+    if n_bytes > _BYTES_ALWAYS_FREE and n_bytes > (free := backend.free_bytes()):
+        way_out = (
+            "algorithm='SAMME', which keeps one weight per row"
+            if isinstance(rule, RealMH)
+            else "a lower max_bins"
+        )
+        raise FitTooLargeError(
+            f"This fit needs at least {n_bytes / 1e9:,.1f} GB of memory on {backend.device}, and "
+            f"{free / 1e9:,.1f} GB is free. Use fewer rows or features, {way_out}, or gpuboost.dask."
+        )

@@ -1,0 +1,49 @@
+"""How the CPU kernels are compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, to run without the GIL. Kernels allocate nothing."""
+    # Without numba's runtime, taking a view of an array does not count references.
+    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # a read-only install with no writable cache folder
+        return numba.njit(**options)(function)
+
+
+def helper(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a function that only kernels of the same file call, as the cache requires."""
+    return numba.njit(
+        error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
+    )(function)
+
+
+def reordering_helper(function: Callable[..., Any]) -> Any:
+    """Like `helper`, with floating-point sums taken in vector order."""
+    return helper(function, fastmath={"reassoc"})
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Start loading `array[index]` of a 1-D contiguous array; any index is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        word = ir.IntType(32)
+        function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], function_type)
+        builder.call(function, [address, word(0), word(3), word(1)])
+        return context.get_dummy_value()
+
+    return types.void(array, index), generate

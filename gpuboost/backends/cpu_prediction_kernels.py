@@ -1,0 +1,200 @@
+"""numba kernels that take rows of codes (n_features, n_rows) through trees, a tile at a time."""
+
+from __future__ import annotations
+
+from numba import int32, int64, uint8, uint64
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
+
+from gpuboost._arrays import Array
+from gpuboost.backends.cpu_jit import helper, kernel
+
+TILE_ROWS = 512
+_MOST_NODES_BY_PASSES = 127  # up to here, a vectorised pass for each split beats following each row
+
+
+@helper
+def _descend(
+    codes: Array,
+    top: int,
+    count: int,
+    tests: Array,
+    first: int,
+    last: int,
+    depth: int,
+    small: Array,
+    node: Array,
+) -> None:
+    """Write the leaf, counted from the root `first`, that each row of a tile reaches."""
+    if last - first <= _MOST_NODES_BY_PASSES and count > 8 and codes.itemsize == 1:
+        for i in range(count):
+            small[i] = 0
+        for parent in range(first, last):
+            if tests[parent, 4] != parent:
+                column = codes[tests[parent, 0], top : top + count]
+                low, high, also = uint8(tests[parent, 1]), uint8(tests[parent, 2]), uint8(tests[parent, 3])
+                here, child = uint8(parent - first), uint8(tests[parent, 4] - first)
+                for i in range(count):
+                    code = uint8(column[i])
+                    moved = uint8(child + (((code < low) | (code > high)) & (code != also)))
+                    small[i] = moved if small[i] == here else small[i]
+        for i in range(count):
+            node[i] = first + small[i]
+        return
+    for i in range(count):
+        node[i] = first
+    for _ in range(depth):
+        n_moved = 0
+        for i in range(count):
+            test = tests[uint64(node[i])]
+            value = int32(codes[uint64(test[0]), uint64(top + i)])
+            n_moved += test[4] != node[i]
+            node[i] = test[4] + (((value < test[1]) | (value > test[2])) & (value != test[3]))
+        if n_moved == 0:
+            break
+
+
+@kernel
+def add_trees(
+    codes: Array,
+    tree_start: Array,
+    depth: Array,
+    tests: Array,
+    column: Array,
+    value: Array,
+    first: int,
+    last: int,
+    out: Array,
+    small: Array,
+    node: Array,
+    sums: Array,
+) -> None:
+    """`sums` is scratch of shape (TILE_ROWS, n_outputs)."""
+    n_outputs, width = len(out), value.shape[1]
+    for top in range(0, codes.shape[1], TILE_ROWS):
+        count = min(TILE_ROWS, codes.shape[1] - top)
+        if width > 1:
+            for i in range(count):
+                for k in range(n_outputs):
+                    sums[i, k] = 0.0
+        for tree in range(first, last):
+            _descend(
+                codes, top, count, tests, tree_start[tree], tree_start[tree + 1], depth[tree], small, node
+            )
+            for i in range(count):
+                leaf = uint64(node[i])
+                if width == 1:
+                    out[uint64(column[leaf]), uint64(top + i)] += value[leaf, 0]
+                else:
+                    for k in range(width):
+                        sums[i, k] += value[leaf, k]
+        if width > 1:
+            for k in range(n_outputs):
+                for i in range(count):
+                    out[k, uint64(top + i)] += sums[i, k]
+
+
+@kernel
+def add_steps(codes: Array, step_start: Array, steps: Array, out: Array, sums: Array) -> None:
+    n_outputs = len(out)
+    for top in range(0, codes.shape[1], TILE_ROWS):
+        count = min(TILE_ROWS, codes.shape[1] - top)
+        for i in range(count):
+            for k in range(n_outputs):
+                sums[i, k] = 0.0
+        for feature in range(len(codes)):
+            own, column = steps[step_start[feature] :], codes[feature, top : top + count]
+            if n_outputs == 2:
+                for i in range(count):
+                    sums[i, 0] += own[column[i], 0]
+                    sums[i, 1] += own[column[i], 1]
+            else:
+                for i in range(count):
+                    for k in range(n_outputs):
+                        sums[i, k] += own[column[i], k]
+        for k in range(n_outputs):
+            for i in range(count):
+                out[k, uint64(top + i)] += sums[i, k]
+
+
+@helper
+def _next_member(members: Array, rank: int) -> int:
+    word = (rank + 1) >> 6
+    bits = members[uint64(word)] & (~uint64(0) << uint64((rank + 1) & 63))
+    while bits == 0:
+        word += 1
+        bits = members[uint64(word)]
+    return (word << 6) + int64(trailing_zeros(bits))
+
+
+@helper
+def _previous_member(members: Array, rank: int) -> int:
+    word = rank >> 6
+    bits = members[uint64(word)] & ~(~uint64(0) << uint64(rank & 63))
+    while bits == 0:
+        word -= 1
+        bits = members[uint64(word)]
+    return (word << 6) + 63 - int64(leading_zeros(bits))
+
+
+@kernel
+def tree_medians(
+    codes: Array,
+    tree_start: Array,
+    depth: Array,
+    tests: Array,
+    rank_of: Array,
+    ranked_value: Array,
+    ranked_weight: Array,
+    weights: Array,
+    first: int,
+    out: Array,
+    small: Array,
+    ranks: Array,
+    work: Array,
+    members: Array,
+) -> None:
+    """Bisect the ranks for the first median; then move it past members of a bit set as trees are added."""
+    n_trees, total = len(weights), 0
+    for tree in range(first + 1):
+        total += weights[tree]
+    median, reached, bound = work[0], work[1], work[2]
+    for top in range(0, codes.shape[1], ranks.shape[1]):
+        count = min(ranks.shape[1], codes.shape[1] - top)
+        for tree in range(n_trees):
+            own = ranks[tree]
+            _descend(
+                codes, top, count, tests, tree_start[tree], tree_start[tree + 1], depth[tree], small, own
+            )
+            for i in range(count):
+                own[i] = rank_of[uint64(own[i])]
+        for i in range(count):
+            median[i] = 0
+        step = 1 << (63 - leading_zeros(len(ranked_value)))
+        while step:
+            for i in range(count):
+                reached[i], bound[i] = 0, median[i] + step
+            for tree in range(first + 1):
+                own, weight = ranks[tree], weights[tree]
+                for i in range(count):
+                    reached[i] += weight if own[i] < bound[i] else 0
+            for i in range(count):
+                median[i] += step * (2 * reached[i] < total)
+            step >>= 1
+        for i in range(count):
+            out[0, uint64(top + i)] = ranked_value[uint64(median[i])]
+        for i in range(count if first + 1 < n_trees else 0):
+            middle, balance = median[i], 0  # the weight at or below the median, less that above
+            for tree in range(n_trees):
+                rank = int64(ranks[tree, i])
+                members[uint64(rank >> 6)] |= uint64(1) << uint64(rank & 63)
+                balance += weights[tree] * (2 * (rank <= middle) - 1)
+                if tree > first:
+                    while balance < 0:
+                        middle = _next_member(members, middle)
+                        balance += 2 * ranked_weight[uint64(middle)]
+                    while balance >= 2 * ranked_weight[uint64(middle)]:
+                        balance -= 2 * ranked_weight[uint64(middle)]
+                        middle = _previous_member(members, middle)
+                    out[uint64(tree - first), uint64(top + i)] = ranked_value[uint64(middle)]
+            for tree in range(n_trees):
+                members[uint64(ranks[tree, i] >> 6)] = 0

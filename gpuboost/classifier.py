@@ -1,0 +1,203 @@
+"""AdaBoost for classification."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils._param_validation import StrOptions
+
+from gpuboost._arrays import Array, namespace_of
+from gpuboost._base import BaseAdaBoost
+from gpuboost._boosting.rules import CLASS_RULES
+from gpuboost._ensemble.model import Model
+from gpuboost._fitted import FittedClassifier, accuracy, labels_of, read_truth
+from gpuboost._inputs.read import return_like
+from gpuboost._training.problem import Problem
+
+# (model, votes, the number of rounds that cast them) -> a result
+_View = Callable[[Model, Array, int], Array]
+
+
+class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
+    """Discrete AdaBoost, SAMME, SAMME.R and real AdaBoost.MH.
+
+    Parameters
+    ----------
+    estimator : estimator, default=None
+        None boosts the built-in trees, and so does a scikit-learn `DecisionTreeClassifier` whose
+        settings they support. Any other classifier is cloned and fitted in each round.
+    n_estimators : int, default=50
+        The most rounds to fit.
+    learning_rate : float, default=1.0
+        The factor on every learner's votes.
+    algorithm : {"auto", "SAMME", "SAMME.R", "MH"}, default="auto"
+        "auto" is "MH" for more than two classes with `estimator=None`, and otherwise "SAMME",
+        which for two classes is discrete AdaBoost.
+    max_depth : int or None, default=1
+    min_samples_leaf : int or float, default=1
+        A number of rows, or a share of them.
+    max_features : int, float, {"sqrt", "log2"} or None, default=None
+        How many features each node draws to choose from.
+    criterion : {"auto", "error", "gini", "entropy"}, default="auto"
+        "auto" is "error" for two-class SAMME stumps, the normaliser Z for MH, and else "gini".
+    max_bins : int or None, default=256
+        A feature with more distinct values is cut at quantiles. None searches every midpoint.
+    categorical_features : "from_dtype", None, or indices, names or a mask, default="from_dtype"
+        The columns that are split by equality; by default those of text or category dtype.
+    class_weight : dict, "balanced" or None, default=None
+        Factors on the sample weights, by class.
+    early_stopping : bool, default=False
+        Stop when the validation rows no longer improve, and keep the best round.
+    validation_fraction : float, default=0.1
+        The share of each class held out for `early_stopping` if `fit` gets no `X_val`.
+    n_iter_no_change : int, default=10
+        The rounds without improvement that `early_stopping` waits.
+    warm_start : bool, default=False
+        Make `fit` add rounds to the fitted model, up to `n_estimators` in all.
+    device : {"auto", "cpu", "cuda", "cuda:<index>"}, default="auto"
+        "auto" fits where the data lives, and moves host data to a GPU if the fit is large.
+    n_jobs : int or None, default=None
+        CPU threads. None uses all cores, within joblib's and threadpoolctl's limits.
+    verbose : bool or "auto", default="auto"
+        A progress bar; "auto" shows it after a few seconds, in a terminal or notebook.
+    random_state : int, RandomState or None, default=None
+        Seeds `max_features`, the validation split and `estimator`. Nothing else is random.
+
+    Attributes
+    ----------
+    estimators_, estimator_weights_, estimator_errors_ : one entry per kept round
+    classes_, n_classes_, n_features_in_, feature_names_in_, feature_importances_
+    alphas_ : ndarray
+        For two-class SAMME, the textbook `ln((1 - e) / e) / 2` times the learning rate.
+    history_ : dict of ndarray
+        "error", "weight", "effective_samples", and where they apply "error_bound" and
+        "validation_error".
+    stop_reason_ : StopReason
+    algorithm_, device_ : str
+        What "auto" chose.
+
+    References
+    ----------
+    Freund and Schapire (1997); Zhu, Zou, Rosset and Hastie (2009); Schapire and Singer (1999).
+
+    Examples
+    --------
+    >>> model = AdaBoostClassifier().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
+    >>> model.predict([[0.5], [2.5]]).tolist()
+    ['no', 'yes']
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list]] = BaseAdaBoost._parameter_constraints | {
+        "algorithm": [StrOptions({"auto", *CLASS_RULES})],
+        "criterion": [StrOptions({"auto", "error", "gini", "entropy"})],
+        "class_weight": [dict, StrOptions({"balanced"}), None],
+    }
+
+    algorithm: str
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        n_estimators: int = 50,
+        learning_rate: float = 1.0,
+        algorithm: str = "auto",
+        max_depth: int | None = 1,
+        min_samples_leaf: int | float = 1,
+        max_features: int | float | str | None = None,
+        criterion: str = "auto",
+        max_bins: int | None = 256,
+        categorical_features: Any = "from_dtype",
+        class_weight: dict | str | None = None,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        warm_start: bool = False,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        verbose: bool | str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def votes(self, X: Any) -> Array:
+        """Return each class's raw additive score, of shape (n_rows, n_classes)."""
+        return self._final(X, lambda model, votes, n_rounds: votes)
+
+    def decision_function(self, X: Any) -> Array:
+        """Return the votes rescaled as scikit-learn does; of shape (n_rows,) for two classes."""
+        return self._final(X, Model.decision)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return a softmax of the votes at one temperature, of shape (n_rows, n_classes)."""
+        return self._final(X, _probabilities)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithm of `predict_proba`, which is finite even where that rounds to 0."""
+        return self._final(X, _log_probabilities)
+
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """Yield `predict` after each round."""
+        return self._staged(X, lambda model, votes, n_rounds: labels_of(model, votes))
+
+    def staged_decision_function(self, X: Any) -> Iterator[Array]:
+        """Yield `decision_function` after each round."""
+        return self._staged(X, Model.decision)
+
+    def staged_predict_proba(self, X: Any) -> Iterator[Array]:
+        """Yield `predict_proba` after each round."""
+        return self._staged(X, _probabilities)
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """Yield `score` after each round."""
+        model, table = self._read(X)
+        truth = read_truth(model, table, y, sample_weight)
+        return (accuracy(votes, *truth) for votes in model.staged_votes(table))
+
+    @property
+    def alphas_(self) -> np.ndarray:
+        if not self._is_discrete():
+            raise AttributeError("alphas_ is defined for two-class SAMME only; see estimator_weights_.")
+        return self.estimator_weights_ / 2
+
+    @property
+    def history_(self) -> dict[str, np.ndarray]:
+        history = super().history_
+        if self._is_discrete():
+            history["error_bound"] = np.cumprod(2 * np.sqrt(history["error"] * (1 - history["error"])))
+        return history
+
+    def _is_discrete(self) -> bool:
+        return self.algorithm_ == "SAMME" and self.n_classes_ <= 2
+
+    def _empty_model(self, problem: Problem) -> Model:
+        algorithm = self.algorithm
+        if algorithm == "auto":
+            algorithm = "MH" if len(problem.classes) > 2 and self.estimator is None else "SAMME"
+        return Model(algorithm, problem.schema, problem.classes)
+
+    def _final(self, X: Any, view: _View) -> Array:
+        model, table = self._read(X)
+        with model.on_device_of(table):
+            return return_like(view(model, model.votes(table), len(model)), X)
+
+    def _staged(self, X: Any, view: _View) -> Iterator[Array]:
+        model, table = self._read(X)
+        for n_rounds, votes in enumerate(model.staged_votes(table), start=1):
+            with model.on_device_of(table):
+                result = return_like(view(model, votes, n_rounds), X)
+            yield result
+
+
+def _probabilities(model: Model, votes: Array, n_rounds: int) -> Array:
+    xp = namespace_of(votes)
+    shares = xp.exp(model.logits(votes, n_rounds))
+    shares /= xp.sum(shares, axis=1, keepdims=True)
+    return shares
+
+
+def _log_probabilities(model: Model, votes: Array, n_rounds: int) -> Array:
+    xp, logits = namespace_of(votes), model.logits(votes, n_rounds)
+    return logits - xp.log(xp.sum(xp.exp(logits), axis=1, keepdims=True))

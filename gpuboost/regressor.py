@@ -1,0 +1,119 @@
+"""AdaBoost for regression."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from sklearn.base import RegressorMixin
+from sklearn.utils._param_validation import StrOptions
+
+from gpuboost._arrays import Array, to_host
+from gpuboost._base import BaseAdaBoost
+from gpuboost._ensemble.model import Model
+from gpuboost._inputs.read import return_like
+from gpuboost._inputs.targets import read_values, read_weights
+from gpuboost._training.fit import Settings
+from gpuboost._training.problem import Problem
+
+
+class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
+    """AdaBoost.R2. The built-in trees take the row weights; any other estimator gets a resample.
+
+    Parameters
+    ----------
+    loss : {"linear", "square", "exponential"}, default="linear"
+        How a residual, as a share of the round's largest, becomes a row's loss.
+    aggregate : {"median", "mean"}, default="median"
+        How the learners' weighted predictions are joined.
+    keep_best : bool, default=True
+        Keep the rounds up to the one with the least squared error on the training rows, since R2
+        often gets worse with more. False keeps all, as published. With `early_stopping`, the
+        validation rows choose instead.
+    max_depth : int or None, default=3
+    criterion : {"auto", "squared_error"}, default="auto"
+
+    The other parameters and the attributes are those of `AdaBoostClassifier` that apply.
+
+    References
+    ----------
+    Drucker, "Improving regressors using boosting techniques" (1997).
+
+    Examples
+    --------
+    >>> model = AdaBoostRegressor().fit([[0], [1], [2], [3]], [1.0, 1.0, 5.0, 5.0])
+    >>> model.predict([[0.5], [2.5]]).tolist()
+    [1.0, 5.0]
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list]] = BaseAdaBoost._parameter_constraints | {
+        "loss": [StrOptions({"linear", "square", "exponential"})],
+        "aggregate": [StrOptions({"median", "mean"})],
+        "keep_best": ["boolean"],
+        "criterion": [StrOptions({"auto", "squared_error"})],
+    }
+
+    loss: str
+    aggregate: str
+    keep_best: bool
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        n_estimators: int = 50,
+        learning_rate: float = 1.0,
+        loss: str = "linear",
+        aggregate: str = "median",
+        keep_best: bool = True,
+        max_depth: int | None = 3,
+        min_samples_leaf: int | float = 1,
+        max_features: int | float | str | None = None,
+        criterion: str = "auto",
+        max_bins: int | None = 256,
+        categorical_features: Any = "from_dtype",
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        warm_start: bool = False,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        verbose: bool | str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def predict(self, X: Any) -> Array:
+        """Return the weighted median or mean of the learners' predictions, of shape (n_rows,)."""
+        model, table = self._read(X)
+        with model.on_device_of(table):
+            return return_like(model.values(table), X)
+
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """Yield `predict` after each round."""
+        model, table = self._read(X)
+        return (return_like(values, X) for values in model.staged_values(table))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination, R^2."""
+        model, table = self._read(X)
+        return next(_r2_scores([model.values(table)], table.shape[0], y, sample_weight))
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """Yield `score` after each round."""
+        model, table = self._read(X)
+        return _r2_scores(model.staged_values(table), table.shape[0], y, sample_weight)
+
+    def _empty_model(self, problem: Problem) -> Model:
+        return Model("R2", problem.schema, None, loss=self.loss, aggregate=self.aggregate)
+
+    def _settings(self, learner: Any) -> Settings:
+        return replace(super()._settings(learner), keep_best=self.keep_best, keeps_failed_first=True)
+
+
+def _r2_scores(stages: Iterable[Array], n_rows: int, y: Any, sample_weight: Any) -> Iterator[float]:
+    from sklearn.metrics import r2_score  # slow to import
+
+    truth, weight = read_values(y, n_rows), read_weights(sample_weight, n_rows)
+    return (float(r2_score(truth, to_host(values), sample_weight=weight)) for values in stages)

@@ -1,0 +1,132 @@
+"""Single learners: the decision stump, and the trees of a fitted ensemble."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import Tags
+
+from gpuboost._arrays import Array
+from gpuboost._ensemble.forest import LEAF, Forest
+from gpuboost._ensemble.model import Model
+from gpuboost._fitted import FittedClassifier, FittedEstimator, labels_of
+from gpuboost._inputs.read import read_training_table, return_like
+from gpuboost._training.fit import Settings, Training
+from gpuboost._training.problem import Problem, read_classes
+from gpuboost._training.tree_settings import TreeParameters
+
+
+class DecisionStump(FittedClassifier):
+    """The one split with the least weighted error, searched over every midpoint.
+
+    Attributes
+    ----------
+    feature_index_ : int
+        The feature that is tested; 0 for a constant stump.
+    threshold_ : float
+        Rows with `x <= threshold_` go left. It is `-inf` where both sides vote for one class.
+    category_ : object or None
+        For a categorical feature, the category that goes left; `threshold_` is then NaN.
+    polarity_ : int
+        With two classes, +1 if the right side predicts `classes_[1]` and -1 if not.
+    missing_goes_left_ : bool
+
+    Examples
+    --------
+    >>> stump = DecisionStump().fit([[0], [1], [2], [3]], [1, 1, 0, 0])
+    >>> stump.feature_index_, stump.threshold_, stump.polarity_
+    (0, 1.5, -1)
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the split; ties go to the lowest feature, then the lowest threshold."""
+        table, schema = read_training_table(X)
+        classes, sample = read_classes(table, y, sample_weight, None)
+        learner = TreeParameters(max_depth=1, criterion="error")
+        settings = Settings(
+            1, 1.0, learner, max_bins=None, device="auto", n_jobs=None, keeps_failed_first=True
+        )
+        return self._holding(
+            Training(Problem(schema, classes, sample), settings, Model("SAMME", schema, classes)).run()
+        )
+
+    @property
+    def feature_index_(self) -> int:
+        return max(int(self._tree.feature[0]), 0)
+
+    @property
+    def threshold_(self) -> float:
+        if self._tree.feature[0] == LEAF:
+            return -np.inf
+        return np.nan if self._tree.is_category[0] else float(self._tree.threshold[0])
+
+    @property
+    def category_(self) -> Any:
+        if not self._tree.is_category[0]:
+            return None
+        return self._model.schema.categories[self.feature_index_][int(self._tree.threshold[0])]
+
+    @property
+    def polarity_(self) -> int:
+        if self.n_classes_ > 2:
+            raise AttributeError("polarity_ is defined for two classes only.")
+        return 1 if self._tree.column[-1] == 1 else -1
+
+    @property
+    def missing_goes_left_(self) -> bool:
+        return bool(self._tree.missing_left[0])
+
+    @property
+    def _tree(self) -> Any:
+        return self._fitted_model().learners
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True
+        return tags
+
+
+class FittedTree(FittedEstimator):
+    """One tree of a fitted ensemble."""
+
+    def predict(self, X: Any) -> Array:
+        """Return the tree's class or value for each row."""
+        model, table = self._read(X)
+        with model.on_device_of(table):
+            return return_like(
+                model.values(table) if model.classes is None else labels_of(model, model.votes(table)), X
+            )
+
+    def get_depth(self) -> int:
+        return int(self._tree.depth[0])
+
+    def get_n_leaves(self) -> int:
+        return int(np.count_nonzero(self._tree.feature == LEAF))
+
+    @property
+    def _tree(self) -> Any:
+        return self._fitted_model().learners
+
+
+class FittedTrees(Sequence):
+    """The trees of a model as estimators, each made when it is asked for."""
+
+    def __init__(self, model: Model) -> None:
+        assert isinstance(model.learners, Forest)
+        self._model = model
+        is_discrete = model.algorithm == "SAMME" and len(model.classes) <= 2
+        self._kind = DecisionStump if is_discrete and model.learners.depth.max() <= 1 else FittedTree
+
+    def __len__(self) -> int:
+        return len(self._model)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self[i] for i in chosen]
+        return self._kind()._holding(self._model.slice(chosen, chosen + 1))
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} x {self._kind.__name__}>"

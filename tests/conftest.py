@@ -1,0 +1,60 @@
+import array_api_strict
+import pytest
+
+import gpuboost._ensemble.model
+import gpuboost._training.fit
+from gpuboost import backends
+from gpuboost.backends.cpu import CpuBackend
+from gpuboost.backends.portable import Backend
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu", action="store_true", help="fail, rather than skip, where there is no CUDA device"
+    )
+
+
+def cuda_problem():
+    """Return why no CUDA device can be used, or None."""
+    try:
+        backends.cuda_backend("cuda")
+    except backends.DeviceError as error:
+        return str(error)
+    return None
+
+
+def pytest_configure(config):
+    if config.getoption("--gpu") and (problem := cuda_problem()):
+        raise pytest.UsageError(f"--gpu was given, but {problem}")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and cuda_problem():
+        pytest.skip("needs a CUDA device")
+
+
+MAKERS = {
+    "numpy": Backend,
+    "strict": lambda: Backend(array_api_strict),
+    "numba": CpuBackend,
+    "cuda": lambda: backends.cuda_backend("cuda"),
+}
+
+
+@pytest.fixture
+def use_backend(monkeypatch):
+    """A function that makes later fits and predictions run on a backend, given by name or itself."""
+
+    def use(backend):
+        chosen = MAKERS[backend]() if isinstance(backend, str) else backend
+        monkeypatch.setattr(gpuboost._training.fit, "choose_backend", lambda *arguments: chosen)
+        monkeypatch.setattr(gpuboost._ensemble.model, "cpu_backend", lambda *arguments: chosen)
+        return chosen
+
+    return use
+
+
+@pytest.fixture(params=["numpy", "strict", "numba", pytest.param("cuda", marks=pytest.mark.gpu)])
+def backend(request, use_backend):
+    """Runs the test on every backend."""
+    return use_backend(request.param)
