@@ -1,6 +1,7 @@
 """Fast AdaBoost on CPUs and GPUs, with scikit-learn's API."""
 
 from gpuboost._ensemble.model import StopReason
+from gpuboost._saving.estimators import load
 from gpuboost._training.fit import BoostingWarning
 from gpuboost.backends import DeviceError, use_compiled_kernels
 from gpuboost.classifier import AdaBoostClassifier
@@ -16,5 +17,6 @@ __all__ = [
     "DecisionStump",
     "DeviceError",
     "StopReason",
+    "load",
     "use_compiled_kernels",
 ]

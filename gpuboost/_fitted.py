@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,8 @@ from gpuboost._arrays import Array, namespace_of, to_host
 from gpuboost._ensemble.model import Model
 from gpuboost._inputs.read import return_like
 from gpuboost._inputs.targets import match_labels, read_weights
+from gpuboost._saving.estimators import save
+from gpuboost._saving.state import FORMAT_VERSION, check_version, model_from, state_of
 from gpuboost._training.evaluation import top_class
 
 
@@ -35,6 +38,33 @@ class FittedEstimator(BaseEstimator):
     def feature_importances_(self) -> np.ndarray:
         model = self._fitted_model()
         return model.learners.importances(model.weights, model.schema.n_features)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the parameters and the fitted model to one pickle-free file, for `gpuboost.load`.
+
+        A file that is already at `path` is replaced only once the new one is complete.
+        A subclass is saved as the gpuboost estimator that it derives from.
+        """
+        save(self, path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if (model := state.pop("_model", None)) is not None:
+            state["_saved_model"] = FORMAT_VERSION, state_of(model), model.n_jobs
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if (saved := state.pop("_saved_model", None)) is not None:
+            check_version(saved[0])
+            state["_model"] = model_from(*saved[1:])
+        super().__setstate__(state)
+
+    def __copy__(self) -> Self:
+        """Share the model, which is immutable: callbacks copy the estimator in every round."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)

@@ -1,0 +1,1 @@
+"""Models that outlive the process: their versioned state, and the file that holds it."""

@@ -1,0 +1,146 @@
+"""Everything that scoring takes for granted about a model. The kernels check no index themselves."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost._boosting.rules import CLASS_RULES
+from gpuboost._ensemble.forest import LEAF, Forest
+from gpuboost._ensemble.model import Model
+from gpuboost._inputs.columns import TEMPORAL_KINDS
+from gpuboost._inputs.schema import Category, Schema
+from gpuboost._limits import MAX_CATEGORIES, MAX_CLASSES
+
+TREE_DTYPES = {
+    "tree_start": np.int64,
+    "feature": np.int32,
+    "threshold": np.float64,
+    "is_category": np.bool_,
+    "missing_left": np.bool_,
+    "left": np.int32,
+    "column": np.int32,
+    "value": np.float64,
+    "cover": np.float64,
+    "gain": np.float64,
+}
+_LARGEST_INDEX = 2**31 - 1
+
+
+def require(condition: Any, expectation: str) -> None:
+    if not condition:
+        raise ValueError(f"expected {expectation}")
+
+
+def check_model(model: Model) -> None:
+    """Raise a ValueError that names the first invariant that does not hold."""
+    _check_settings(model)
+    _check_schema(model.schema)
+    if isinstance(forest := model.learners, Forest):
+        _check_arrays(forest)
+        _check_links(forest)
+        _check_splits(forest, model.schema)
+        _check_leaves(forest, model)
+    _check_rounds(model.rounds, len(model))
+
+
+def _is_array(array: Any, dtype: type, ndim: int = 1) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype == dtype and array.ndim == ndim
+
+
+def _is_index(value: Any, end: int) -> bool:
+    return type(value) is int and 0 <= value < end
+
+
+def _within(values: np.ndarray, low: float, high: float = np.finfo(np.float64).max) -> bool:
+    return bool(values.min() >= low and values.max() <= high)  # false if there is a NaN
+
+
+def _check_settings(model: Model) -> None:
+    if (classes := model.classes) is None:
+        require(model.algorithm == "R2", "a model without classes to be R2")
+    else:
+        require(model.algorithm in CLASS_RULES, "a known classification algorithm")
+        require(isinstance(classes, np.ndarray) and classes.ndim == 1, "the classes in a 1-D array")
+        require(1 <= len(classes) <= MAX_CLASSES, f"1 to {MAX_CLASSES:,} classes")
+        labels = classes.tolist()
+        require(classes.dtype != object or all(np.isscalar(label) for label in labels), "plain labels")
+        require(len(set(labels)) == len(labels), "distinct classes")
+    require(model.loss in ("linear", "square", "exponential"), "a known loss")
+    require(model.aggregate in ("median", "mean"), "a known aggregate")
+    require(isinstance(model.calibration, float) and 0 < model.calibration < np.inf, "a positive calibration")
+    require(isinstance(model.device, str), "the device's name")
+    require(model.seed is None or _is_index(model.seed, 2**32), "a 32-bit seed")
+
+
+def _check_schema(schema: Schema) -> None:
+    n_features, names = schema.n_features, schema.names
+    require(_is_index(n_features, _LARGEST_INDEX) and n_features, "a positive number of features")
+    if names is not None:
+        require(type(names) is tuple and all(isinstance(name, str) for name in names), "names as text")
+        require(len(names) == len(set(names)) == n_features, "one name of its own for each feature")
+    for columns in (schema.categories, schema.kinds):
+        require(type(columns) is dict and all(_is_index(f, n_features) for f in columns), "known columns")
+    require(all(kind in TEMPORAL_KINDS for kind in schema.kinds.values()), "known kinds of time")
+    for values in schema.categories.values():
+        require(type(values) is tuple and all(isinstance(v, Category) for v in values), "plain categories")
+        require(len(set(values)) == len(values) <= MAX_CATEGORIES, "distinct categories, within the limit")
+    require(schema.window is None or type(schema.window) is dict, "the window as a dict")
+
+
+def _check_rounds(rounds: dict[str, np.ndarray], n_rounds: int) -> None:
+    require(n_rounds >= 1, "at least one round")
+    require(type(rounds) is dict and rounds.keys() >= {"weight", "error", "spread", "strength"}, "the rounds")
+    for name, values in rounds.items():
+        require(_is_array(values, np.float64) and len(values) == n_rounds, f"a float64 {name} for each round")
+    for name in ("weight", "spread", "strength"):
+        # The upper bound keeps their sums and squares finite.
+        require(_within(rounds[name], 0, 1e150), f"each round's {name} to be finite and not negative")
+    require(rounds["weight"][0] > 0, "a first learner with some weight")
+
+
+def _check_arrays(forest: Forest) -> None:
+    for name, dtype in TREE_DTYPES.items():
+        array = getattr(forest, name)
+        require(_is_array(array, dtype, 2 if name == "value" else 1), f"{name} as {dtype.__name__}")
+    start, n_nodes = forest.tree_start, len(forest.feature)
+    require(0 < n_nodes <= _LARGEST_INDEX, "some nodes")
+    for name in TREE_DTYPES.keys() - {"tree_start"}:
+        require(len(getattr(forest, name)) == n_nodes, f"a {name} for each node")
+    require(
+        len(start) > 1 and start[0] == 0 and start[-1] == n_nodes and (start[1:] > start[:-1]).all(),
+        "the trees to follow one another through all the nodes",
+    )
+
+
+def _check_links(forest: Forest) -> None:
+    is_leaf, start = forest.feature == LEAF, forest.tree_start
+    require(not forest.left[is_leaf].any(), "no children at a leaf")
+    splits = np.flatnonzero(~is_leaf)
+    left, end = forest.left_node[splits], start[forest.tree_of_node[splits] + 1]
+    require(((splits < left) & (left + 1 < end)).all(), "children to follow their parent within its tree")
+    arrivals = np.bincount(np.concatenate([start[:-1], left, left + 1]), minlength=len(is_leaf))
+    require((arrivals == 1).all(), "exactly one path to each node")
+
+
+def _check_splits(forest: Forest, schema: Schema) -> None:
+    require(_within(forest.feature, LEAF, schema.n_features - 1), "splits on the model's own features")
+    require(not np.isnan(forest.threshold).any(), "no NaN threshold")
+    require(_within(forest.cover, 0) and _within(forest.gain, 0), "finite covers and gains")
+    is_category = np.isin(forest.feature, list(schema.categories))
+    require((is_category == forest.is_category).all(), "equality splits on the categorical features alone")
+    n_categories = [len(schema.categories[feature]) for feature in forest.feature[is_category].tolist()]
+    position = forest.threshold[is_category]
+    is_listed = (position >= 0) & (position < n_categories) & (position == np.floor(position))
+    require(is_listed.all(), "splits on the listed categories")
+
+
+def _check_leaves(forest: Forest, model: Model) -> None:
+    n_outputs = 1 if model.classes is None else len(model.classes)
+    width = 1 if model.algorithm == "SAMME" else n_outputs
+    require(forest.value.shape[1] == width, f"{width} values in a leaf")
+    require(_within(forest.column, 0, n_outputs - width), "leaves to vote for the model's own outputs")
+    require(np.isfinite(forest.value).all(), "finite leaf values")
+    if model.algorithm == "SAMME":
+        require((forest.value[:, 0] == (forest.feature == LEAF)).all(), "a vote of 1 in each SAMME leaf")

@@ -1,0 +1,59 @@
+"""A `Model` <-> its versioned state, of plain values and arrays, which files and pickles both hold."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpuboost._ensemble.foreign import Estimators, OnePerClass
+from gpuboost._ensemble.forest import Forest
+from gpuboost._ensemble.model import Model, StopReason
+from gpuboost._inputs.schema import Schema
+from gpuboost._saving.checks import TREE_DTYPES, check_model
+
+FORMAT_VERSION = 1
+
+# Listed here, not read from the classes, so that a change to those cannot change the format unseen.
+_SETTINGS = ("algorithm", "classes", "rounds", "loss", "aggregate", "calibration", "device", "seed")
+_SCHEMA = ("n_features", "names", "categories", "kinds", "window")
+
+
+def check_version(version: int) -> None:
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"The model is in format version {version}, and this gpuboost reads version {FORMAT_VERSION}. "
+            "Open it with the newer gpuboost that wrote it."
+        )
+
+
+def state_of(model: Model) -> dict[str, Any]:
+    state = _attributes(model, _SETTINGS)
+    state |= {"stop_reason": model.stop_reason.value, "schema": _attributes(model.schema, _SCHEMA)}
+    if isinstance(model.learners, Forest):
+        return state | {"trees": _attributes(model.learners, TREE_DTYPES)}
+    return state | {
+        "estimators": [x.estimators_ if isinstance(x, OnePerClass) else x for x in model.learners]
+    }
+
+
+def model_from(state: dict[str, Any], n_jobs: int | None) -> Model:
+    """Return the model, checked so that it is safe to score with."""
+    learners: Forest | Estimators
+    if "estimators" in state:
+        learners = Estimators(
+            OnePerClass(x, state["classes"]) if type(x) is list else x for x in state["estimators"]
+        )
+    else:
+        learners = Forest(**{name: state["trees"][name] for name in TREE_DTYPES})
+    model = Model(
+        schema=Schema(**{name: state["schema"][name] for name in _SCHEMA}),
+        learners=learners,
+        stop_reason=StopReason(state["stop_reason"]),
+        n_jobs=n_jobs,
+        **{name: state[name] for name in _SETTINGS},
+    )
+    check_model(model)
+    return model
+
+
+def _attributes(owner: Any, names: Any) -> dict[str, Any]:
+    return {name: getattr(owner, name) for name in names}
