@@ -1,0 +1,7 @@
+"""Haar-like features of image windows, and Viola and Jones's feature selection by boosting."""
+
+from gpuboost.vision._classifier import HaarClassifier
+from gpuboost.vision._transformer import HaarFeatures
+from gpuboost.vision._window import FEATURE_TYPES
+
+__all__ = ["FEATURE_TYPES", "HaarClassifier", "HaarFeatures"]
