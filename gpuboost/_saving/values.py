@@ -19,7 +19,7 @@ from sklearn.base import BaseEstimator
 from gpuboost._saving.checks import require
 
 _DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f(2|4|8|16)|[US][1-9]\d*|[Mm]8(\[\w+\])?)")
-_TREES = ("DecisionTreeClassifier", "DecisionTreeRegressor")
+_TREES = ("DecisionTreeClassifier", "DecisionTreeRegressor", "ExtraTreeClassifier", "ExtraTreeRegressor")
 
 
 def encode(value: Any, data: bytearray) -> Any:

@@ -1,0 +1,1 @@
+"""Converting models to and from the forms of other libraries."""

@@ -1,0 +1,174 @@
+"""A `Model` -> an ONNX graph around one float64 TreeEnsemble, whose sums are those of the scorer."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+
+from gpuboost import __version__
+from gpuboost._ensemble.forest import LEAF, Forest
+from gpuboost._ensemble.model import Model
+from gpuboost._ensemble.scoring import ForestScorer, integer_weights
+from gpuboost.backends.portable import Backend
+
+try:
+    from onnx import AttributeProto, ModelProto, TensorProto, helper, numpy_helper
+except ImportError as error:
+    raise ImportError("to_onnx needs the onnx package: pip install onnx onnxruntime") from error
+
+_OPSETS = {"": 21, "ai.onnx.ml": 5}  # the older tree operators round their sums to float32
+_IR_VERSION = 10
+_BRANCH_LEQ = 0
+
+
+class _Graph:
+    """The nodes and constants so far. Values are referred to by name."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.outputs: list[Any] = []
+
+    def add(self, operator: str, *inputs: Any, n_outputs: int = 1, **attributes: Any) -> Any:
+        """Append a node and return the name of each output; an input that is not a name is a constant."""
+        names = [item if isinstance(item, str) else self._constant(item) for item in inputs]
+        outputs = [f"{operator}_{len(self.nodes)}_{index}" for index in range(n_outputs)]
+        self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
+        return outputs[0] if n_outputs == 1 else outputs
+
+    def output(self, name: str, value: str, dtype: np.dtype, *row_shape: int) -> None:
+        element = helper.np_dtype_to_tensor_dtype(dtype)
+        self.nodes.append(helper.make_node("Cast", [value], [name], to=element))
+        self.outputs.append(helper.make_tensor_value_info(name, element, ["n_rows", *row_shape]))
+
+    def _constant(self, value: Any) -> str:
+        self.constants.append(numpy_helper.from_array(np.asarray(value), f"constant_{len(self.constants)}"))
+        return self.constants[-1].name
+
+
+def build_model(model: Model, dtype: np.dtype) -> ModelProto:
+    graph, schema = _Graph(), model.schema
+    if model.classes is not None:
+        _add_classes(graph, model, dtype)
+    else:
+        values = _add_median(graph, model) if model.aggregate == "median" else _add_mean(graph, model)
+        graph.output("value", graph.add("Squeeze", values, [1]), dtype)
+    element = helper.np_dtype_to_tensor_dtype(dtype)
+    rows = helper.make_tensor_value_info("X", element, ["n_rows", schema.n_features])
+    exported = helper.make_model(
+        helper.make_graph(graph.nodes, f"AdaBoost {model.algorithm}", [rows], graph.outputs, graph.constants),
+        opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+        ir_version=_IR_VERSION,
+        producer_name="gpuboost",
+        producer_version=__version__,
+    )
+    metadata = {"feature_names": schema.names, "categories": schema.categories, "time_features": schema.kinds}
+    metadata["classes"] = None if model.classes is None else _labels(model.classes).tolist()
+    helper.set_model_props(exported, {name: json.dumps(value) for name, value in metadata.items()})
+    return exported
+
+
+def _add_classes(graph: _Graph, model: Model, dtype: np.dtype) -> None:
+    votes, labels = _add_sums(graph, model), _labels(model.classes)
+    graph.output(
+        "label", graph.add("Gather", labels, graph.add("ArgMax", votes, axis=1, keepdims=0)), labels.dtype
+    )
+    logit_per_vote = -model.logits(np.array([[1.0, 0.0]]), len(model))[0, 1]
+    probabilities = graph.add("Softmax", graph.add("Mul", votes, logit_per_vote), axis=1)
+    graph.output("probabilities", probabilities, dtype, len(labels))
+
+
+def _labels(classes: np.ndarray) -> np.ndarray:
+    """Return the classes in their own dtype if ONNX has it, and otherwise as text."""
+    if classes.dtype.kind in "biuf" and classes.dtype.itemsize <= 8:
+        return classes.astype(classes.dtype.newbyteorder("="))
+    texts = [c.decode(errors="backslashreplace") if isinstance(c, bytes) else str(c) for c in classes]
+    return np.array(texts, object)
+
+
+def _add_mean(graph: _Graph, model: Model) -> str:
+    return graph.add("Div", _add_sums(graph, model), model.total_weights[-1])
+
+
+def _add_median(graph: _Graph, model: Model) -> str:
+    forest, weights = model.learners, integer_weights(model.weights)
+    assert isinstance(forest, Forest)
+    values = _add_trees(graph, forest, forest.value, forest.tree_of_node, len(forest))  # (n_rows, n_trees)
+    ordered, order = graph.add("TopK", values, [len(forest)], n_outputs=2, axis=1, largest=0)
+    reached = graph.add("CumSum", graph.add("Gather", weights, order), 1)
+    is_past_half = graph.add("GreaterOrEqual", reached, (weights.sum() + 1) // 2)
+    middle = graph.add("ArgMax", graph.add("Cast", is_past_half, to=TensorProto.INT32), axis=1)
+    return graph.add("GatherElements", ordered, middle, axis=1)
+
+
+def _add_sums(graph: _Graph, model: Model) -> str:
+    forest, n_outputs = model.learners, model.rule.n_outputs
+    assert isinstance(forest, Forest)
+    # These add up exactly in any order, so a tie of votes is a tie in every runtime.
+    values = ForestScorer(forest, model.weights, n_outputs, Backend())._weighted_values
+    return _add_trees(graph, forest, values, forest.column, n_outputs)
+
+
+def _add_trees(graph: _Graph, forest: Forest, values: np.ndarray, target: np.ndarray, n_targets: int) -> str:
+    """Return (n_rows, n_targets): the sum of the (n_nodes, width) `values`, added from `target` on."""
+    is_leaf, roots = forest.feature == LEAF, forest.tree_start[:-1]
+    # ONNX numbers splits and leaves apart, and a tree starts with a split: a lone leaf gets a twin.
+    lone = roots[is_leaf[roots]]
+    splits, leaves = (np.append(np.flatnonzero(kind), lone) for kind in (~is_leaf, is_leaf))
+    n_real = len(splits) - len(lone)
+    left = forest.left_node[splits]
+    right = left + ~is_leaf[splits]
+    place = np.where(is_leaf, np.cumsum(is_leaf), np.cumsum(~is_leaf)) - 1
+    right_place, root_place = place[right], place[roots]
+    right_place[n_real:] = np.arange(len(leaves) - len(lone), len(leaves))
+    root_place[is_leaf[roots]] = np.arange(n_real, len(splits))
+    columns, column, threshold = _add_columns(graph, forest, splits)
+
+    # An ONNX leaf holds one value, so there is a copy of the trees for each value in ours.
+    width = values.shape[1]
+    copy = np.arange(width)[:, None]
+    integers = {
+        "tree_roots": root_place + copy * len(splits),
+        "nodes_featureids": np.tile(column, width),
+        "nodes_missing_value_tracks_true": np.tile(forest.missing_left[splits], width),
+        "leaf_targetids": target[leaves] + copy,
+    }
+    for side, child, child_place in (("true", left, place[left]), ("false", right, right_place)):
+        integers[f"nodes_{side}leafs"] = np.tile(is_leaf[child], width)
+        integers[f"nodes_{side}nodeids"] = child_place + copy * np.where(
+            is_leaf[child], len(leaves), len(splits)
+        )
+    sums = graph.add(
+        "TreeEnsemble",
+        columns,
+        domain="ai.onnx.ml",
+        n_targets=n_targets,
+        nodes_modes=numpy_helper.from_array(np.full(width * len(splits), _BRANCH_LEQ, np.uint8)),
+        nodes_splits=numpy_helper.from_array(np.tile(threshold, width)),
+        leaf_weights=numpy_helper.from_array(values[leaves].T.ravel()),
+    )
+    for name, array in integers.items():  # `make_node` would check the type of every item in Python
+        graph.nodes[-1].attribute.add(
+            name=name, type=AttributeProto.INTS, ints=array.ravel().astype(int).tolist()
+        )
+    return sums
+
+
+def _add_columns(graph: _Graph, forest: Forest, splits: np.ndarray) -> tuple[str, np.ndarray, np.ndarray]:
+    """Return float64 columns on which every split is `x <= threshold`, and each split's column and threshold.
+
+    A category gets a column of its own, `|x - position|`, to be compared with 0. onnxruntime merges
+    runs of equality tests, and in doing so loses the side that each gives to missing values.
+    """
+    columns = graph.add("Cast", "X", to=TensorProto.DOUBLE)
+    column, threshold = np.maximum(forest.feature[splits], 0), forest.threshold[splits]
+    if not (is_category := forest.is_category[splits]).any():
+        return columns, column, threshold
+    tests = np.stack([column, threshold], axis=1)[is_category]
+    distinct, column[is_category] = np.unique(tests, axis=0, return_inverse=True)
+    categories = graph.add("Gather", columns, distinct[:, 0].astype(np.int64), axis=1)
+    distances = graph.add("Abs", graph.add("Sub", categories, distinct[:, 1]))
+    column[~is_category] += len(distinct)
+    return graph.add("Concat", distances, columns, axis=1), column, np.where(is_category, 0.0, threshold)

@@ -1,0 +1,105 @@
+"""Models out to ONNX, and in from scikit-learn."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import sklearn.ensemble
+from sklearn.base import clone, is_classifier
+from sklearn.utils.validation import check_is_fitted
+
+from gpuboost._ensemble.forest import Forest
+from gpuboost._export.sklearn_trees import model_of
+from gpuboost._fitted import FittedEstimator
+from gpuboost._training.tree_settings import as_tree_parameters
+from gpuboost.classifier import AdaBoostClassifier
+from gpuboost.regressor import AdaBoostRegressor
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+__all__ = ["from_sklearn", "to_onnx"]
+
+
+def to_onnx(model: FittedEstimator, dtype: Any = np.float32) -> ModelProto:
+    """Return a fitted model of built-in trees as an ONNX model.
+
+    Parameters
+    ----------
+    model : AdaBoostClassifier, AdaBoostRegressor, DecisionStump or one of their `estimators_`
+    dtype : {numpy.float32, numpy.float64}, default=numpy.float32
+        Of the input, the probabilities and the values. Comparisons and sums are float64 in both.
+
+    Returns
+    -------
+    onnx.ModelProto
+        From "X" of shape (n_rows, n_features) to "label" (n_rows,) and "probabilities"
+        (n_rows, n_classes), or to "value" (n_rows,). NaN is missing, and a category is its
+        position in the lists of the "categories" metadata, or -1 if it is not there.
+
+    Examples
+    --------
+    >>> import onnxruntime
+    >>> exported = to_onnx(AdaBoostClassifier().fit([[0], [1]], ["no", "yes"]))
+    >>> session = onnxruntime.InferenceSession(exported.SerializeToString())
+    >>> session.run(["label"], {"X": np.float32([[0.9]])})[0].tolist()
+    ['yes']
+    """
+    if not isinstance(model, FittedEstimator):
+        raise TypeError(
+            f"to_onnx takes a gpuboost estimator, not {_full_name(model)}. "
+            "from_sklearn converts scikit-learn's AdaBoost into one."
+        )
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, got {np.dtype(dtype)}.")
+    fitted = model._fitted_model()
+    if not isinstance(fitted.learners, Forest):
+        raise ValueError(f"to_onnx exports only the built-in trees, not {type(fitted.learners[0]).__name__}.")
+    if fitted.schema.window is not None:
+        raise ValueError(
+            "to_onnx exports models of tables, not of images. Fit an AdaBoostClassifier on the output "
+            "of HaarFeatures, and export that."
+        )
+    from gpuboost._export.onnx_graph import build_model
+
+    return build_model(fitted, np.dtype(dtype))
+
+
+def from_sklearn(fitted: Any) -> AdaBoostClassifier | AdaBoostRegressor:
+    """Return a fitted scikit-learn AdaBoost of trees as a gpuboost model that predicts the same.
+
+    `predict` and `decision_function` are scikit-learn's; `predict_proba` is at gpuboost's temperature.
+
+    Parameters
+    ----------
+    fitted : sklearn.ensemble.AdaBoostClassifier or sklearn.ensemble.AdaBoostRegressor
+
+    Examples
+    --------
+    >>> theirs = sklearn.ensemble.AdaBoostClassifier().fit([[0], [1]], ["no", "yes"])
+    >>> from_sklearn(theirs).predict([[0.9]]).tolist()
+    ['yes']
+    """
+    if type(fitted) not in (sklearn.ensemble.AdaBoostClassifier, sklearn.ensemble.AdaBoostRegressor):
+        raise TypeError(
+            "from_sklearn takes sklearn.ensemble's AdaBoostClassifier or AdaBoostRegressor, not "
+            f"{_full_name(fitted)}. From a pipeline or a search, pass that step alone."
+        )
+    check_is_fitted(fitted)
+    model = model_of(fitted)
+    tree = as_tree_parameters(fitted.estimator_, is_classifier(fitted))
+    parameters = (
+        {"estimator": clone(fitted.estimator_)} if tree is None else asdict(tree) | {"max_bins": None}
+    )
+    parameters |= {name: getattr(fitted, name) for name in ("n_estimators", "learning_rate")}
+    parameters["random_state"] = copy.deepcopy(fitted.random_state)
+    if is_classifier(fitted):
+        return AdaBoostClassifier(algorithm="SAMME", **parameters)._holding(model)
+    return AdaBoostRegressor(loss=fitted.loss, keep_best=False, **parameters)._holding(model)
+
+
+def _full_name(instance: Any) -> str:
+    return f"{type(instance).__module__}.{type(instance).__name__}"
