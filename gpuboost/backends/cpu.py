@@ -98,14 +98,19 @@ class CpuBackend(Backend):
         layout = columns, bins.edges, bins.edge_start, bins.has_missing
 
         def assign(start: int, stop: int) -> None:
-            scratch = np.empty((4, binning.TILE_ROWS + 1), np.int64), np.empty(_TILE)
+            index = (
+                np.empty((binning.TILE_COLUMNS, binning.N_BUCKETS + 1), np.int32),
+                np.empty(binning.TILE_COLUMNS),
+            )
+            scratch = np.empty((2, binning.TILE_ROWS + 1), np.int64), np.empty(_TILE), *index
             where = _NO_POSITION if position is None else position
             binning.assign_codes(block, where, start, stop, *layout, codes.panels, first, *scratch)
 
         if position is None:  # prediction, which already runs a block on each thread
             assign(0, len(block))
         else:
-            step = max(1024, _CELLS_PER_TASK // len(columns))
+            n_tasks = min(count_threads(self.n_jobs), 1 + len(block) * len(columns) // _CELLS_PER_TASK)
+            step = min(-(-len(block) // n_tasks), 1 << 16)
             self.map(lambda start: assign(start, min(start + step, len(block))), range(0, len(block), step))
 
     def add_trees(self, codes: Array, trees: CodedTrees, first: int, last: int, out: Array) -> None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from numba import int64, uint64
+from numba import int32, int64, uint64
 
 from gpuboost._arrays import Array
 from gpuboost.backends.cpu_jit import helper, kernel
 
 TILE_ROWS, TILE_COLUMNS = 128, 32
 EMPTY_SLOT = uint64(0xFFFFFFFFFFFFFFFF)  # a NaN
-_MOST_EDGES_TO_COUNT = 24  # up to here, comparing with every edge in vectors beats bisection
+N_BUCKETS = 1024
+_LEAST_ROWS_TO_INDEX = 256
+_MOST_EDGES_TO_COUNT = 12  # up to here, comparing with every edge in vectors beats bisection
 
 
 @helper
@@ -74,31 +76,56 @@ def few_values(
 
 
 @helper
-def _find_bins(values: Array, edges: Array, has_missing: int, found: Array, work: Array) -> None:
-    """Write the code of each value. `edges` lacks the last one."""
-    count = len(values)
-    for i in range(count):
-        found[i] = has_missing * (values[i] == values[i])
-    if len(edges) <= _MOST_EDGES_TO_COUNT:
-        for e in range(len(edges)):
+def _bucket(value: float, lowest: float, density: float) -> int:
+    """Never falls as the value rises; 0 for NaN."""
+    place = (value - lowest) * density
+    return uint64(int32(min(place, N_BUCKETS - 1.0) if place > 0.0 else 0.0))
+
+
+@helper
+def _index_edges(edges: Array, index: Array) -> float:
+    """Count the edges before each of some equal buckets, then the most in one. Returns their density."""
+    span = edges[-1] - edges[0]
+    density = (N_BUCKETS - 1) / span if span > 1e-300 else 0.0
+    for b in range(N_BUCKETS + 1):
+        index[b] = 0
+    for e in range(len(edges)):
+        index[_bucket(edges[e], edges[0], density)] += 1
+    before, most = 0, 0
+    for b in range(N_BUCKETS):
+        most = max(most, index[b])
+        index[b], before = before, before + index[b]
+    index[N_BUCKETS] = most
+    return density
+
+
+@helper
+def _find_bins(
+    values: Array, edges: Array, index: Array, density: float, has_missing: int, found: Array
+) -> None:
+    """Write the code of each value. `edges` ends with one that no value needs to be compared with."""
+    count, last = len(values), len(edges) - 1
+    if last <= _MOST_EDGES_TO_COUNT:
+        for i in range(count):
+            found[i] = 0
+        for e in range(last):
             edge = edges[e]
             for i in range(count):
                 found[i] += edge < values[i]
-        return
-    # Bisect all the values above the first edge in step, which overlaps their loads.
-    above, low, n_above, lowest = work[0], work[1], uint64(0), edges[0]
+    else:
+        lowest, n_edges = edges[0], index[N_BUCKETS] if density >= 0 else last
+        for i in range(count):
+            found[i] = _bucket(values[i], lowest, density) if density >= 0 else uint64(0)
+        for i in range(count if density >= 0 else 0):
+            found[i] = index[uint64(found[i])]
+        # Bisect all the values in step, which overlaps their loads. A bucket's edges are at most n_edges.
+        while n_edges > 0:
+            half = (n_edges + 1) >> 1
+            for i in range(count):
+                found[i] += half * (edges[uint64(min(found[i] + half - 1, last))] < values[i])
+            n_edges -= half
     for i in range(count):
-        value = values[i]
-        above[n_above], values[n_above], low[i] = i, value, 0
-        n_above += uint64(lowest < value)
-    size = len(edges)
-    while size > 1:
-        half = size >> 1
-        for i in range(int64(n_above)):
-            low[i] += half * (edges[uint64(low[i] + half)] < values[i])
-        size -= half
-    for i in range(int64(n_above)):
-        found[uint64(above[i])] += low[i] + 1
+        found[i] = (min(found[i], last) + has_missing) * (values[i] == values[i])
 
 
 @kernel
@@ -115,11 +142,19 @@ def assign_codes(
     first: int,
     work: Array,
     tile: Array,
+    index: Array,
+    density: Array,
 ) -> None:
     """Write the codes of rows `start` to `stop` as features `first` onwards."""
-    rows, found = work[2], work[3]
+    rows, found = work[0], work[1]
     for group in range(0, len(columns), TILE_COLUMNS):
         group_columns = columns[group : group + TILE_COLUMNS]
+        for j in range(len(group_columns)):
+            own_edges = edges[edge_start[group + j] : edge_start[group + j + 1] - 1]
+            is_worthwhile = len(own_edges) > _MOST_EDGES_TO_COUNT and stop - start >= max(
+                _LEAST_ROWS_TO_INDEX, len(own_edges)
+            )
+            density[j] = _index_edges(own_edges, index[j]) if is_worthwhile else -1.0
         for top in range(start, stop, TILE_ROWS):
             count = _next_rows(position, top, min(top + TILE_ROWS, stop), rows)
             _load(block, rows, count, group_columns, tile)
@@ -128,8 +163,8 @@ def assign_codes(
                     rows[i] = position[uint64(rows[i])]
             for j in range(len(group_columns)):
                 feature = group + j
-                own_edges = edges[edge_start[feature] : edge_start[feature + 1] - 1]
-                _find_bins(tile[j, :count], own_edges, has_missing[feature], found, work)
+                own_edges = edges[edge_start[feature] : edge_start[feature + 1]]
+                _find_bins(tile[j, :count], own_edges, index[j], density[j], has_missing[feature], found)
                 panel, place = divmod(uint64(first + feature), uint64(panels.shape[2]))
                 codes = panels[panel]
                 for i in range(count):

@@ -47,3 +47,20 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, index), generate
+
+
+@intrinsic
+def add_pair(typing_context: Any, array: Any, pair: Any, first: Any, second: Any) -> Any:
+    """Add two int64 values to `array[2 * pair : 2 * pair + 2]` in one vector instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        vector_type = ir.VectorType(ir.IntType(64), 2)
+        address = builder.gep(builder.bitcast(data, vector_type.as_pointer()), [arguments[1]])
+        vector = ir.Constant(vector_type, None)
+        for place, value in enumerate(arguments[2:]):
+            vector = builder.insert_element(vector, value, ir.IntType(32)(place))
+        builder.store(builder.add(builder.load(address, align=8), vector), address, align=8)
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64, types.int64, types.int64), generate
