@@ -206,6 +206,15 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.estimators_)
 
+    def _repr_html_inner(self) -> str:
+        from gpuboost.explain._summary import summary_html
+
+        return super()._repr_html_inner() + (summary_html(self) if self.__sklearn_is_fitted__() else "")
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+        html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": repr(self)} | html
+
     @abstractmethod
     def _empty_model(self, problem: Problem) -> Model:
         """Return a model with no rounds yet."""

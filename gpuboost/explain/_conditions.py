@@ -1,0 +1,106 @@
+"""The tests on the way to a leaf, gathered by feature and put into words."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Container
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpuboost._ensemble.forest import LEAF, Forest
+from gpuboost._inputs.schema import Category, Schema
+from gpuboost.explain._access import feature_name, model_of
+
+_DIGITS = 6
+
+
+@dataclass(frozen=True)
+class Allowed:
+    """The values of one feature that reach a node; categories are given by position."""
+
+    above: float = -np.inf
+    up_to: float = np.inf
+    category: int | None = None
+    excluded: frozenset[int] = frozenset()
+    missing: bool = True
+
+    def after(self, forest: Forest, node: int, goes_left: bool) -> Allowed:
+        """Return those that go on to one side of `node`."""
+        cut = float(forest.threshold[node])
+        kept = replace(self, missing=self.missing and bool(forest.missing_left[node]) == goes_left)
+        if not forest.is_category[node]:
+            if goes_left:
+                return replace(kept, up_to=min(self.up_to, cut))
+            return replace(kept, above=max(self.above, cut))
+        if not goes_left:
+            return replace(kept, excluded=self.excluded | {int(cut)})
+        is_possible = self.category in (None, int(cut))
+        return replace(kept, category=int(cut), above=self.above if is_possible else np.inf)
+
+    @property
+    def is_only_missing(self) -> bool:
+        return self.above >= self.up_to or self.category in self.excluded
+
+
+class Wording:
+    """Writes conditions with a model's own column names, categories and units of time."""
+
+    def __init__(self, estimator: Any, forest: Forest, may_be_missing: Container[int]) -> None:
+        self.estimator, self.schema = estimator, model_of(estimator).schema
+        self.may_be_missing = may_be_missing
+        self._digits = {
+            int(feature): _digits_to_tell_apart(np.unique(forest.threshold[forest.feature == feature]))
+            for feature in np.unique(forest.feature[forest.feature != LEAF])
+        }
+
+    def condition(self, allowed: dict[int, Allowed]) -> str:
+        return " and ".join(self._clause(*item) for item in allowed.items()) or "always"
+
+    def _clause(self, feature: int, allowed: Allowed) -> str:
+        name = feature_name(self.estimator, feature)
+        if allowed.is_only_missing:
+            return f"{name} is missing"
+        if allowed.category is not None:
+            text = f"{name} is {category_value(self.schema, feature, allowed.category)!r}"
+        elif allowed.excluded:
+            others = [
+                repr(category_value(self.schema, feature, position)) for position in sorted(allowed.excluded)
+            ]
+            text = f"{name} is {'not' if len(others) == 1 else 'none of'} {', '.join(others)}"
+        elif allowed.up_to < np.inf:
+            lower = f"{self._value(feature, allowed.above)} < " if allowed.above > -np.inf else ""
+            text = f"{lower}{name} <= {self._value(feature, allowed.up_to)}"
+        elif allowed.above > -np.inf:
+            text = f"{name} > {self._value(feature, allowed.above)}"
+        else:
+            return f"{name} is anything" if allowed.missing else f"{name} is not missing"
+        return f"({text} or missing)" if allowed.missing and feature in self.may_be_missing else text
+
+    def _value(self, feature: int, value: float) -> str:
+        kind = self.schema.kinds.get(feature)
+        return f"{value:.{self._digits[feature]}g}" if kind is None else time_text(value, kind)
+
+
+def category_value(schema: Schema, feature: int, position: int) -> Category:
+    category = schema.categories[feature][position]
+    return time_text(float(category), schema.kinds[feature]) if feature in schema.kinds else category
+
+
+def time_text(microseconds: float, kind: str) -> str:
+    """Return a value of a "datetime", "duration" or "time" column as one."""
+    if kind == "datetime":
+        text = np.datetime_as_string(np.datetime64(int(microseconds // 1), "us"), unit="auto")
+        return str(text).replace("T", " ")
+    span = dt.timedelta(microseconds=abs(microseconds))
+    return f"-{span}" if microseconds < 0 else str(span)
+
+
+def _digits_to_tell_apart(thresholds: np.ndarray) -> int:
+    """Return enough significant digits to keep the half between two integers, and no two alike."""
+    largest = np.abs(thresholds[np.isfinite(thresholds)]).max(initial=1.0)
+    digits = min(max(_DIGITS, int(np.log10(largest)) + 2), 17)
+    while len({f"{threshold:.{digits}g}" for threshold in thresholds}) < len(thresholds):
+        digits += 1
+    return digits
