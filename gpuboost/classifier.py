@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuboost._arrays import Array, namespace_of
 from gpuboost._base import BaseAdaBoost
@@ -38,6 +39,8 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
     max_depth : int or None, default=1
     min_samples_leaf : int or float, default=1
         A number of rows, or a share of them.
+    min_weight_fraction_leaf : float, default=0.0
+        The least share of a round's weight that a leaf must hold.
     max_features : int, float, {"sqrt", "log2"} or None, default=None
         How many features each node draws to choose from.
     criterion : {"auto", "error", "gini", "entropy"}, default="auto"
@@ -91,11 +94,13 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
 
     _parameter_constraints: ClassVar[dict[str, list]] = BaseAdaBoost._parameter_constraints | {
         "algorithm": [StrOptions({"auto", *CLASS_RULES})],
+        "min_weight_fraction_leaf": [Interval(Real, 0, 0.5, closed="both")],
         "criterion": [StrOptions({"auto", "error", "gini", "entropy"})],
         "class_weight": [dict, StrOptions({"balanced"}), None],
     }
 
     algorithm: str
+    min_weight_fraction_leaf = 0.0  # for subclasses that do not offer it
 
     def __init__(
         self,
@@ -106,6 +111,7 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
         algorithm: str = "auto",
         max_depth: int | None = 1,
         min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,
         criterion: str = "auto",
         max_bins: int | None = 256,

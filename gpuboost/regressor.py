@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from numbers import Real
 from typing import Any, ClassVar
 
 from sklearn.base import RegressorMixin
-from sklearn.utils._param_validation import StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuboost._arrays import Array, to_host
 from gpuboost._base import BaseAdaBoost
@@ -51,6 +52,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         "loss": [StrOptions({"linear", "square", "exponential"})],
         "aggregate": [StrOptions({"median", "mean"})],
         "keep_best": ["boolean"],
+        "min_weight_fraction_leaf": [Interval(Real, 0, 0.5, closed="both")],
         "criterion": [StrOptions({"auto", "squared_error"})],
     }
 
@@ -69,6 +71,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         keep_best: bool = True,
         max_depth: int | None = 3,
         min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,
         criterion: str = "auto",
         max_bins: int | None = 256,

@@ -80,6 +80,6 @@ def choose_edges(
 
 
 def _midpoints(below: np.ndarray, above: np.ndarray) -> np.ndarray:
-    middle = np.maximum(below, -_LARGEST) / 2 + np.minimum(above, _LARGEST) / 2
+    middle = below.clip(-_LARGEST, _LARGEST) / 2 + above.clip(-_LARGEST, _LARGEST) / 2
     # Two neighbouring floats have nothing between them.
     return np.where((below <= middle) & (middle < above), middle, below)

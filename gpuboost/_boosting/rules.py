@@ -19,6 +19,7 @@ from gpuboost.backends.rows import Block, Rows
 
 SMOOTHING = 1e-8  # added to normalised weights, so that a pure leaf has a finite vote
 _PERFECT_ERROR = 1e-3  # beyond outvoting the others, a perfect learner counts as one with this error
+ROUNDING_RESIDUAL = 1e-10  # of the target's radius: what integer weights can leave in a leaf's mean
 LARGEST_EXPONENT = 150.0  # keeps weights finite under any learning rate
 
 
@@ -37,7 +38,6 @@ class Verdict(NamedTuple):
     error: Array  # exactly 0 only for a perfect learner
     weight: Array
     failed: Array  # no better than chance
-    normaliser: Array  # the factor by which the round changed the training loss
     squares: Array  # the sum of the rows' squared weights afterwards
 
 
@@ -67,8 +67,8 @@ class ClassRule(ABC):
         outputs = self.outputs(xp, mass) if leaves.outputs is None else leaves.outputs
         error, weight, failed = self.judge(xp, mass, outputs)
         factors = self.factors(xp, outputs * weight)
-        normaliser, squares = weights.multiply(units, self.rows_by_channel(xp, leaves.counts), factors)
-        return Verdict(outputs, error, weight, failed, normaliser, squares)
+        squares = weights.multiply(units, self.rows_by_channel(xp, leaves.counts), factors)
+        return Verdict(outputs, error, weight, failed, squares)
 
     def factors(self, xp: Namespace, votes: Array) -> Array:
         return xp.exp(xp.maximum(xp.minimum(self.exponents(xp, votes), LARGEST_EXPONENT), -LARGEST_EXPONENT))
@@ -212,9 +212,14 @@ class R2:
     channel_of = np.array([[0], [1]])
 
     def __init__(
-        self, loss: str, learning_rate: float = 1.0, centre: float = 0.0, radius: float = 1.0
+        self,
+        loss: str,
+        learning_rate: float = 1.0,
+        centre: float = 0.0,
+        radius: float = 1.0,
+        aggregate: str = "median",
     ) -> None:
-        self.loss, self.learning_rate = loss, learning_rate
+        self.loss, self.learning_rate, self.aggregate = loss, learning_rate, aggregate
         self.centre, self.radius = centre, radius
 
     def criterion(self, name: str) -> SquaredError:
@@ -232,14 +237,14 @@ class R2:
         else:
             means = self.scaled(leaves.outputs[:, 0])
         worst = reduce(xp.maximum, rows.map(_store_residuals, means))
-        error = sum(rows.map(_store_losses, self, worst + TINY)) / weights.total
-        error = xp.where(worst > 1e-14, error, 0.0)  # smaller residuals are rounding in the leaf means
+        worst = xp.where(worst > ROUNDING_RESIDUAL, worst, xp.inf)  # a perfect learner's losses are 0
+        error = sum(rows.map(_store_losses, self, worst)) / weights.total
         weight = self.learning_rate * xp.log((xp.abs(1.0 - error) + TINY) / (error + TINY))
         step = xp.maximum(xp.minimum(weight, LARGEST_EXPONENT), 0.0)
         most_growth = error + (1.0 - error) * xp.exp(-step)  # the exponential lies under its chord
         squares = weights.multiply(_factors, (self, step), most_growth)
         outputs = means[:, None] * self.radius + self.centre
-        return Verdict(outputs, error, weight, error >= 0.5 - TIE, xp.ones_like(error), squares)
+        return Verdict(outputs, error, weight, error >= 0.5 - TIE, squares)
 
     def scaled(self, values: Array) -> Array:
         return (values - self.centre) / (self.radius or 1.0)
@@ -258,7 +263,8 @@ class R2:
         return np.ones(len(starts)), np.ones(len(starts))
 
     def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
-        return earlier_spread + 1.0  # more than half of all the weight, so it is the median
+        # Over half of all the weight makes it the median; a mean needs nearly all.
+        return earlier_spread * (1.0 if self.aggregate == "median" else 1e7) + 1.0
 
 
 def _store_residuals(xp: Namespace, block: Block, means: Array) -> Array:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost._arrays import Array, first_true
-from gpuboost._boosting.criteria import Criterion
+from gpuboost._boosting.criteria import TIE, Criterion
 from gpuboost.backends.bins import Bins
 from gpuboost.backends.portable import Backend
 
@@ -31,12 +31,19 @@ class Nodes(NamedTuple):
 class SplitSearch:
     """Finds each node's best candidate; ties go to the lowest feature, then threshold."""
 
-    def __init__(self, backend: Backend, bins: Bins, criterion: Criterion, min_samples_leaf: int) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        bins: Bins,
+        criterion: Criterion,
+        min_samples_leaf: int,
+        min_leaf_weight: float = 0.0,
+    ) -> None:
         self.backend, self.xp = backend, backend.xp
         self.bins = bins
         self.cells = backend.cells(bins)
         self.criterion = criterion
-        self.min_samples_leaf = min_samples_leaf
+        self.min_samples_leaf, self.min_leaf_weight = min_samples_leaf, min_leaf_weight
         self._blocks: dict[int, list[tuple[int, int]]] = {}
 
     def best(self, histogram: Array, nodes: Nodes, at_root: bool) -> Array:
@@ -69,6 +76,10 @@ class SplitSearch:
         elif not at_root:  # at the root, every candidate has rows on both sides
             weight = criterion.weight(xp, left)
             masks.append((weight > 0) & (weight < criterion.weight(xp, total) * (1 - 1e-14)))
+        if self.min_leaf_weight:
+            weight = criterion.weight(xp, left)
+            lighter = xp.minimum(weight, criterion.weight(xp, total) - weight)
+            masks.append(lighter >= self.min_leaf_weight - TIE)
         if nodes.allowed is not None:
             first, last = (int(self.bins.candidate_start[f]) for f in features)
             masks.append(xp.take(nodes.allowed, self._candidate_features[first:last], axis=1))
@@ -86,7 +97,7 @@ class SplitSearch:
             winner = first_true(xp, scores >= criterion.lowest_tied(best)[:, None], 1)
         else:
             best, winner = self._best_in_blocks(histogram, nodes, blocks, at_root)
-        if at_root and self.min_samples_leaf == 1 and nodes.allowed is None:
+        if at_root and self.min_samples_leaf == 1 and not self.min_leaf_weight and nodes.allowed is None:
             return winner
         worthwhile = best > (_UNUSABLE if at_root or criterion.least_gain is None else criterion.least_gain)
         if not at_root:

@@ -191,7 +191,9 @@ def _count_labels(labels: np.ndarray, low: np.generic, span: int) -> tuple[np.nd
 
 def _sort_levels(column: Column, name: str, text_dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     levels = column.levels or []
-    if column.kind != "number" and not all(isinstance(level, str) for level in levels):
+    # As in NumPy and scikit-learn, the numbers in a list that also holds text become text.
+    becomes_text = column.kind == "text" and text_dtype.kind == "U"
+    if not (column.kind == "number" or becomes_text or all(isinstance(level, str) for level in levels)):
         content = "both numbers and text" if column.kind == "text" else f"{column.kind} objects"
         raise ValueError(f"Unknown label type: {name} holds {content}. Pass only integers or only strings.")
     classes = np.array(levels, text_dtype if column.kind == "text" else None)

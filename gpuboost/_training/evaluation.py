@@ -29,12 +29,13 @@ def top_class(votes: Array) -> Array:
     return xp.astype(votes[:, 1] > votes[:, 0], xp.int64) if votes.shape[1] == 2 else xp.argmax(votes, axis=1)
 
 
-def staged_losses(data: Dataset, model: Model, first: int) -> np.ndarray:
+def staged_losses(data: Dataset, model: Model, first: int, unit: float = 1.0) -> np.ndarray:
     """Return (n_stages, 2) from round `first` on: the mean error, and the loss that boosting lowers.
 
-    For regression both are the mean squared error.
+    For regression both are the mean squared error; the second takes residuals in multiples of
+    `unit`, so that it ranks the stages even where the first overflows or underflows.
     """
-    sums = np.sum(data.map(_by_blocks, _staged_loss_sums, model, first), axis=0)
+    sums = np.sum(data.map(_by_blocks, _staged_loss_sums, model, first, unit), axis=0)
     return sums[:, :2] / sums[:, 2:]
 
 
@@ -72,13 +73,16 @@ def _by_blocks(
     )
 
 
-def _staged_loss_sums(sample: Sample, model: Model, first: int) -> np.ndarray:
+def _staged_loss_sums(sample: Sample, model: Model, first: int, unit: float) -> np.ndarray:
     weight, sums = np.ascontiguousarray(sample.row_weights), []
     total = weight.sum()
     if model.classes is None:
         for values in model.staged_values(sample.table, first):
             residual = to_host(values) - sample.target
-            sums.append([np.einsum("i,i,i", residual, residual, weight)] * 2 + [total])
+            residual /= unit
+            # The weight comes first, so that a row without any adds 0 however far off it is.
+            squares = float(np.einsum("i,i,i", weight, residual, residual))
+            sums.append([squares * unit * unit, squares, total])
         return np.array(sums)
     own_exponents = _own_exponents(sample, model)
     for votes in map(to_host, model.staged_votes(sample.table, first)):

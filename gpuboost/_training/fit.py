@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost._boosting.grow import GrownTree, TreeGrower
-from gpuboost._boosting.rules import R2, Rule, Samme, make_class_rule
+from gpuboost._boosting.rules import R2, ROUNDING_RESIDUAL, Rule, Samme, make_class_rule
 from gpuboost._boosting.split import SplitSearch
 from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.model import Model, StopReason
@@ -75,9 +75,10 @@ class Training:
         n_rows, n_entries, weights = zip(*problem.train.map(_size), strict=True)
         self.size = _Size(sum(n_rows), sum(n_entries), max(weights))
         self.rule = self._make_rule()
+        self._unit = (self.rule.radius or 1.0) if isinstance(self.rule, R2) else 1.0
         self.validation = None
         if problem.validation is not None:
-            self.validation = Validation(problem.validation, settings.patience)
+            self.validation = Validation(problem.validation, settings.patience, self._unit)
             self.watchers.append(self.validation)
         self._booster: Booster | None = None
 
@@ -90,7 +91,7 @@ class Training:
             if settings.device != "auto" or backend.device == "cpu":
                 raise
             warnings.warn(
-                f"The GPU ran out of memory, so the fit continues on the CPU: {error}", stacklevel=4
+                f"The GPU ran out of memory, so the fit continues on the CPU: {error}", stacklevel=5
             )
             self.start, self._booster = self.finished_rounds(), None
             self._boost(self._choose_backend("cpu"))
@@ -117,7 +118,7 @@ class Training:
             raise ValueError(self._first_failure())
         if booster is not None:
             model = replace(model, stop_reason=booster.stop_reason or StopReason.N_ESTIMATORS)
-            self._warn_of_trouble(model, booster)
+            self._warn_of_trouble(model)
         n_kept = len(model)
         if validation is not None:
             if model.stop_reason != StopReason.EARLY_STOPPING:
@@ -125,7 +126,7 @@ class Training:
             if validation.patience is not None and len(validation.losses):
                 n_kept = first_best(*validation.losses.T) + 1
         if self.settings.keep_best and self.settings.patience is None:
-            n_kept = first_best(*staged_losses(self.problem.train, model, 0).T) + 1
+            n_kept = first_best(*staged_losses(self.problem.train, model, 0, self._unit).T) + 1
         model = model if n_kept == len(model) else model.slice(0, n_kept)
         if validation is not None and len(validation.losses):
             model = replace(model, rounds=model.rounds | {"validation_error": validation.losses[:n_kept, 0]})
@@ -143,10 +144,13 @@ class Training:
             return True
         if self.start.rounds["error"][-1] > 0:
             return False
-        rounding = (
-            (1e-14 * (self.rule.radius + abs(self.rule.centre))) ** 2 if isinstance(self.rule, R2) else 0.0
-        )
-        return staged_losses(self.problem.train, self.start, len(self.start) - 1)[0, 0] <= rounding
+        error, loss = self._training_losses(self.start.slice(len(self.start) - 1, len(self.start)))
+        if not isinstance(self.rule, R2):
+            return error == 0
+        return loss**0.5 <= ROUNDING_RESIDUAL + 1e-14 * abs(self.rule.centre) / self._unit
+
+    def _training_losses(self, model: Model) -> np.ndarray:
+        return staged_losses(self.problem.train, model, len(model) - 1, self._unit)[0]
 
     def _make_rule(self) -> Rule:
         learning_rate, train = float(self.settings.learning_rate), self.problem.train
@@ -154,9 +158,8 @@ class Training:
             return make_class_rule(self.start.algorithm, len(self.start.classes), learning_rate)
         weights, means, lows, highs = np.array(train.map(_describe_target, self.size.largest_weight)).T
         centre = float((weights / weights.sum()) @ means)
-        return R2(
-            self.start.loss, learning_rate, centre, float(max(highs.max() - centre, centre - lows.min()))
-        )
+        radius = float(max(highs.max() - centre, centre - lows.min()))
+        return R2(self.start.loss, learning_rate, centre, radius, self.start.aggregate)
 
     def _choose_backend(self, device: str) -> Backend:
         learner, size = self.settings.learner, self.size
@@ -191,7 +194,8 @@ class Training:
         tree = settings.learner.resolve(rule, self.size.n_rows, schema.n_features)
         bins, rows = train.rows(replace(plan, counts_rows=tree.min_samples_leaf > 1), backend)
         weights = rule.start(backend.xp, rows)
-        search = SplitSearch(backend, bins, rule.criterion(tree.criterion), tree.min_samples_leaf)
+        least = tree.min_samples_leaf, float(settings.learner.min_weight_fraction_leaf)
+        search = SplitSearch(backend, bins, rule.criterion(tree.criterion), *least)
         learner = TreeLearner(search, weights, tree, seed)
         learner.one_class_per_leaf = rule.one_class_per_leaf
         return learner, weights
@@ -206,14 +210,25 @@ class Training:
             f"there is nothing to boost. Try {remedy}, or features that tell the classes apart."
         )
 
-    def _warn_of_trouble(self, model: Model, booster: Booster) -> None:
+    def _diverges(self, model: Model) -> bool:
+        """Measured on the model itself, since the loop caps each round's change of the weights."""
+        if self.settings.learning_rate <= 1:  # steps this short cannot overshoot
+            return False
+        loss = self._training_losses(model)[1]
+        if isinstance(self.rule, R2):
+            return loss > 2 * self._training_losses(model.slice(0, 1))[1]
+        return loss > 100 * len(self.rule.channel_of)  # every lane starts with a loss of 1
+
+    def _warn_of_trouble(self, model: Model) -> None:
         recent = model.rounds["effective_samples"][-20:]
-        if booster.log_loss_ratio > np.log(100):
+        # Strong learners also pile the weight on a few rows, but then get those rows right.
+        is_stuck = len(recent) >= 5 and np.median(model.rounds["error"][-20:]) > 0.1
+        if self._diverges(model):
             message = (
                 f"The fit diverges: its training loss has grown over {len(model)} rounds. "
                 f"Lower learning_rate from {self.settings.learning_rate} to 1 or less."
             )
-        elif len(recent) >= 5 and recent.max() < 10 and np.median(recent) < min(5, self.size.n_rows / 40):
+        elif is_stuck and recent.max() < 10 and np.median(recent) < min(5, self.size.n_rows / 40):
             message = (
                 f"The weight has collapsed onto {np.median(recent):.0f} of {self.size.n_rows:,} rows, "
                 "which now steer the fit. Look for wrong labels or outliers with "
@@ -221,7 +236,7 @@ class Training:
             )
         else:
             return
-        warnings.warn(message, BoostingWarning, stacklevel=6)
+        warnings.warn(message, BoostingWarning, stacklevel=7)
 
 
 def _size(sample: Sample) -> _Size:

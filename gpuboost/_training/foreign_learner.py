@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import RegressorMixin, clone
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
@@ -20,6 +20,8 @@ def check_learner(estimator: Any, rule: Rule) -> None:
     name = type(estimator).__name__
     if isinstance(rule, R2):
         return
+    if isinstance(estimator, RegressorMixin):
+        raise ValueError(f"{name} is a regressor; pass a classifier, or use AdaBoostRegressor.")
     if not has_fit_parameter(estimator, "sample_weight"):
         raise ValueError(f"{name} doesn't support sample_weight, which a boosted classifier needs.")
     if not isinstance(rule, Samme) and not hasattr(estimator, "predict_proba"):

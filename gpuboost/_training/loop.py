@@ -56,7 +56,6 @@ class Booster:
         self.is_resident, self.keeps_failed_first = is_resident, keeps_failed_first
         self.n_rounds = len(start)
         self.stop_reason: StopReason | None = None
-        self.log_loss_ratio = 0.0  # of the training loss now to that at the start
         self._model = start
         self._spread = float(start.weights @ start.rounds["spread"]) if len(start) else 0.0
         self._pieces: list[tuple[Any, dict[str, np.ndarray]]] = []
@@ -99,7 +98,7 @@ class Booster:
             return
         records, counts, verdicts = zip(*self._pending, strict=True)
         outputs, *scalars = zip(*verdicts, strict=True)
-        error, weight, failed, normaliser, squares = (concat_on_host(values) for values in scalars)
+        error, weight, failed, squares = (concat_on_host(values) for values in scalars)
         n_kept, reason = len(error), None
         if len(ends := np.flatnonzero(failed | (error == 0))):
             n_kept = int(ends[0]) + 1
@@ -117,11 +116,10 @@ class Booster:
             if reason == StopReason.PERFECT_FIT:
                 last_votes = votes[leaf_start[-2] :][cover[leaf_start[-2] :] > 0]
                 weight[-1] = self.rule.perfect_weight(self._spread + weight[:-1] @ spread[:-1], last_votes)
-                strength[-1], normaliser[n_kept - 1] = 0.0, 1.0
+                strength[-1] = 0.0
             rounds = {"weight": weight, "error": error[:n_kept], "effective_samples": 1 / squares[:n_kept]}
             rounds |= {"spread": spread, "strength": strength * weight}
             pieces.append((self.learner.keep(records[:n_kept], leaf_start, votes, cover), rounds))
             self._spread += weight @ spread
-            self.log_loss_ratio += np.log(normaliser[:n_kept]).sum()
         self._pending, self._pieces = [], self._pieces + pieces
         self.n_rounds, self.stop_reason = self.n_rounds + n_kept, reason

@@ -72,7 +72,9 @@ def weighted_sample(table: Any, target: np.ndarray, weight: np.ndarray | None) -
     return Sample(table, target, weight, None if weight is None or weight.all() else weight > 0)
 
 
-def read_sample(table: Any, classes: Any, y: Any, sample_weight: Any, suffix: str = "") -> Sample:
+def read_sample(
+    table: Any, classes: Any, y: Any, sample_weight: Any, suffix: str = "", class_weight: Any = None
+) -> Sample:
     """Return rows whose labels must be among `classes`, or with `classes=None` a regression's rows."""
     n_rows = table.shape[0]
     weight = read_weights(sample_weight, n_rows, f"sample_weight{suffix}")
@@ -80,18 +82,27 @@ def read_sample(table: Any, classes: Any, y: Any, sample_weight: Any, suffix: st
     if classes is None:
         return weighted_sample(table, read_values(y, n_rows, f"y{suffix}"), weight)
     labels = match_labels(y, classes, n_rows, f"y{suffix}")
+    if isinstance(class_weight, dict) and (
+        dropped := [c for c, factor in class_weight.items() if not factor]
+    ):
+        # Such a class was left out of the fit, so it is not among `classes`.
+        is_kept = match_labels(y, np.array(dropped), n_rows, f"y{suffix}") < 0
+        if not (weight := is_kept * (1.0 if weight is None else weight)).any():
+            raise ValueError(f"class_weight leaves no row of y{suffix} a weight.")
     if (unknown := (labels < 0) & (True if weight is None else weight > 0)).any():
         raise ValueError(
             f"y{suffix} has a label that is not among the training classes {classes[:20].tolist()} "
             f"in {np.count_nonzero(unknown):,} rows, first at row {unknown.argmax()}."
         )
-    return weighted_sample(table, np.maximum(labels, 0), weight)
+    return with_class_weight(weighted_sample(table, np.maximum(labels, 0), weight), classes, class_weight)
 
 
 def with_class_weight(validation: Sample, classes: Any, class_weight: Any) -> Sample:
     """Weigh validation rows as the training rows were, so that both serve one aim."""
     if class_weight is None:
         return validation
+    if isinstance(class_weight, dict):  # training has checked it, and may have left a class out
+        class_weight = {label: class_weight.get(label, 1.0) for label in classes.tolist()}
     totals = np.bincount(validation.target, validation.row_weights, minlength=len(classes))
     weight = class_factors(class_weight, classes, totals)[validation.target] * validation.row_weights
     return weighted_sample(validation.table, validation.target, weight)

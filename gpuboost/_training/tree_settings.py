@@ -12,7 +12,7 @@ from gpuboost._boosting.grow import TreeSettings
 from gpuboost._boosting.rules import Rule, Samme
 from gpuboost._limits import MAX_DEPTH
 
-TREE_PARAMETERS = ("max_depth", "min_samples_leaf", "max_features", "criterion")
+TREE_PARAMETERS = ("max_depth", "min_samples_leaf", "max_features", "criterion", "min_weight_fraction_leaf")
 _CRITERIA = {"gini": "gini", "entropy": "entropy", "log_loss": "entropy", "squared_error": "auto"}
 
 
@@ -24,6 +24,7 @@ class TreeParameters:
     min_samples_leaf: int | float = 1
     max_features: int | float | str | None = None
     criterion: str = "auto"
+    min_weight_fraction_leaf: float = 0.0
 
     def resolve(self, rule: Rule, n_rows: int, n_features: int) -> TreeSettings:
         criterion, least = self.criterion, self.min_samples_leaf
@@ -56,9 +57,8 @@ def as_tree_parameters(estimator: Any, is_classifier: bool) -> TreeParameters | 
     if given["criterion"] not in _CRITERIA or not all(_is_default(given[n], defaults[n]) for n in others):
         return None
     depth = given["max_depth"] and min(given["max_depth"], MAX_DEPTH)
-    return TreeParameters(
-        depth, given["min_samples_leaf"], given["max_features"], _CRITERIA[given["criterion"]]
-    )
+    settings = {name: given[name] for name in TREE_PARAMETERS}
+    return TreeParameters(**settings | {"max_depth": depth, "criterion": _CRITERIA[given["criterion"]]})
 
 
 def _is_default(value: Any, default: Any) -> bool:

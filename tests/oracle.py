@@ -1,0 +1,258 @@
+"""AdaBoost from its definitions, in plain float64. It shares no code with the package.
+
+`X` is a float array with NaN for a missing value, and labels are 0 to K - 1.
+"""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+TIE = 1e-12
+SMOOTHING = 1e-8
+
+
+@dataclass
+class Node:
+    value: np.ndarray
+    feature: int | None = None
+    threshold: float = 0.0
+    is_category: bool = False
+    missing_left: bool = False
+    children: tuple = ()
+
+    def predict(self, X):
+        values = np.tile(self.value, (len(X), 1))
+        if self.children:
+            left = goes_left(X[:, self.feature], self.threshold, self.is_category, self.missing_left)
+            values[left] = self.children[0].predict(X[left])
+            values[~left] = self.children[1].predict(X[~left])
+        return values
+
+    def splits(self):
+        """Return the splits as nested tuples, with None for a leaf."""
+        if not self.children:
+            return None
+        test = self.feature, self.threshold, self.is_category, self.missing_left
+        return *test, *(child.splits() for child in self.children)
+
+
+def goes_left(x, threshold, is_category, missing_left):
+    return np.where(np.isnan(x), missing_left, x == threshold if is_category else x <= threshold)
+
+
+@dataclass
+class Trees:
+    """Grows trees on one table by trying every split."""
+
+    X: np.ndarray
+    max_depth: int = 1
+    min_samples_leaf: int = 1
+    categorical: tuple = ()
+    min_weight_fraction_leaf: float = 0.0
+
+    def __post_init__(self):
+        self.tests = []  # in the order that breaks ties
+        for feature, x in enumerate(self.X.T):
+            values, is_category = np.unique(x[~np.isnan(x)]).tolist(), feature in self.categorical
+            thresholds = values if is_category else [*((a + b) / 2 for a, b in pairwise(values)), np.inf]
+            sides = (False, True) if np.isnan(x).any() else (False,)
+            self.tests += [(feature, t, is_category, side) for t in thresholds for side in sides]
+        self.lefts = [goes_left(self.X[:, feature], *test) for feature, *test in self.tests]
+
+    def grow(self, task):
+        tree = self._node(task, np.ones(len(self.X), dtype=bool), 0)
+        is_constant = not np.ptp(tree.predict(self.X), axis=0).any()
+        return Node(tree.predict(self.X[:1])[0]) if is_constant else tree
+
+    def _is_heavy(self, task, rows):
+        return (
+            not self.min_weight_fraction_leaf
+            or task.weights[rows].sum() >= self.min_weight_fraction_leaf - TIE
+        )
+
+    def _node(self, task, rows, depth):
+        leaf = Node(task.value(rows))
+        if depth == self.max_depth or (depth and task.is_pure(rows)):
+            return leaf
+        found = [
+            (task.cost(rows & left) + task.cost(rows & ~left), test, left)
+            for test, left in zip(self.tests, self.lefts, strict=True)
+            if min(np.count_nonzero(rows & left), np.count_nonzero(rows & ~left)) >= self.min_samples_leaf
+            and self._is_heavy(task, rows & left)
+            and self._is_heavy(task, rows & ~left)
+        ]
+        if not found:
+            return leaf
+        least = min(cost for cost, _, _ in found)
+        if depth and not task.is_worth_splitting(task.cost(rows) - least):
+            return leaf
+        tolerance = task.tolerance(task.cost(rows) - least)
+        (feature, threshold, is_category, missing_left), left = next(
+            (test, left) for cost, test, left in found if cost <= least + tolerance
+        )
+        halves = rows & left, rows & ~left
+        if not np.isnan(self.X[rows, feature]).any():  # a missing value will join the heavier half
+            missing_left = bool(task.weights[halves[0]].sum() >= task.weights[halves[1]].sum() - TIE)
+        children = tuple(self._node(task, half, depth + 1) for half in halves)
+        return Node(leaf.value, feature, threshold, is_category, missing_left, children)
+
+
+def _entropy(mass):
+    return -sum(m * np.log(m / sum(mass)) for m in mass if m)
+
+
+IMPURITIES = {
+    "error": lambda mass: sum(mass) - max(mass),
+    "gini": lambda mass: sum(mass) - sum(m * m for m in mass) / sum(mass),
+    "entropy": _entropy,
+    "Z": lambda mass: 2 * np.sqrt(mass[0] * mass[1]),
+}
+
+
+class ClassTask:
+    """What a tree is fitted to: one K-class problem, or for MH K two-class problems at once."""
+
+    def __init__(self, algorithm, criterion, own, weights):
+        self.algorithm, self.impurity, self.weights = algorithm, IMPURITIES[criterion], weights
+        if algorithm == "MH":
+            self.mass = np.stack([weights * ~own, weights * own], axis=2)
+        else:
+            self.mass = (weights * own)[:, None, :]
+
+    def cost(self, rows, impurity=None):
+        return sum(map(impurity or self.impurity, self.mass[rows].sum(axis=0).tolist()))
+
+    def is_pure(self, rows):
+        return self.cost(rows, IMPURITIES["error"]) <= TIE
+
+    def is_worth_splitting(self, gain):
+        return True
+
+    def tolerance(self, gain):
+        return TIE
+
+    def value(self, rows):
+        mass = self.mass[rows].sum(axis=0)
+        if self.algorithm == "MH":
+            return np.log((mass[:, 1] + SMOOTHING) / (mass[:, 0] + SMOOTHING)) / 2
+        n_classes = mass.shape[1]
+        if self.algorithm == "SAMME":
+            return np.eye(n_classes)[np.argmax((mass[0] >= mass.max() - TIE) & (mass[0] > 0))]
+        logs = np.log(mass[0] + SMOOTHING)
+        return (n_classes - 1) * (logs - logs.mean())
+
+
+@dataclass
+class RegressionTask:
+    y: np.ndarray
+    weights: np.ndarray
+
+    def value(self, rows):
+        return np.array([self.weights[rows] @ self.y[rows] / self.weights[rows].sum()])
+
+    def cost(self, rows):
+        return self.weights[rows] @ (self.y[rows] - self.value(rows)) ** 2
+
+    def is_pure(self, rows):
+        return not np.ptp(self.y[rows])
+
+    def is_worth_splitting(self, gain):
+        return gain > 1e-15 * self.y.var()
+
+    def tolerance(self, gain):
+        return 1e-10 * abs(gain) + 1e-15 * self.y.var()
+
+
+@dataclass
+class Ensemble:
+    """A perfect learner, whose weight the papers leave infinite, is not recorded."""
+
+    trees: list = field(default_factory=list)
+    errors: list = field(default_factory=list)
+    weights: list = field(default_factory=list)
+    row_weights: list = field(default_factory=list)  # after each round
+    stop_reason: str = "n_estimators"
+
+    def add(self, tree, error, weight, row_weights):
+        self.trees.append(tree)
+        self.errors.append(error)
+        self.weights.append(weight)
+        self.row_weights.append(row_weights)
+
+    def stopped(self, reason):
+        self.stop_reason = reason
+        return self
+
+    def staged_votes(self, X):
+        return np.cumsum([w * tree.predict(X) for w, tree in zip(self.weights, self.trees, strict=True)], 0)
+
+    def staged_values(self, X, aggregate):
+        if aggregate == "mean":
+            return self.staged_votes(X)[:, :, 0] / np.cumsum(self.weights)[:, None]
+        values = np.hstack([tree.predict(X) for tree in self.trees])
+        stages = range(1, len(self.trees) + 1)
+        return np.array([[weighted_median(row[:n], self.weights[:n]) for row in values] for n in stages])
+
+
+def weighted_median(values, weights):
+    """Return the lowest value with at least half of the weight at or below it."""
+    reached = 0.0
+    for value, weight in sorted(zip(values, weights, strict=True)):
+        reached += weight
+        if reached >= sum(weights) / 2:
+            return value
+    raise ValueError("no values")
+
+
+def boost_classes(trees, y, algorithm, criterion, n_rounds, learning_rate=1.0, sample_weight=None):
+    """SAMME and SAMME.R (Zhu, Rosset, Zou and Hastie), and real AdaBoost.MH (Schapire and Singer)."""
+    ensemble, n_classes = Ensemble(), y.max() + 1
+    own = y[:, None] == np.arange(n_classes)
+    weights = np.ones((len(y), n_classes if algorithm == "MH" else 1))
+    weights *= 1.0 if sample_weight is None else sample_weight[:, None]
+    weights /= weights.sum()
+    for _ in range(n_rounds):
+        tree = trees.grow(ClassTask(algorithm, criterion, own, weights))
+        h = tree.predict(trees.X)
+        wrong = (h > 0) != own if algorithm == "MH" else (h.argmax(axis=1) != y)[:, None]
+        if not wrong.any():
+            return ensemble.stopped("perfect_fit")
+        error = weights[wrong].sum()
+        if algorithm == "SAMME":
+            weight = learning_rate * (np.log((1 - error) / error) + np.log(n_classes - 1))
+            exponent, fails = wrong, error >= 1 - 1 / n_classes - TIE
+        else:
+            if algorithm == "MH":
+                exponent = -np.where(own, 1, -1) * h
+            else:
+                exponent = -(np.where(own, 1, -1 / (n_classes - 1)) * h).sum(axis=1)[:, None] / n_classes
+            weight, fails = learning_rate, (weights * np.exp(exponent)).sum() >= 1 - TIE
+        if fails:
+            return ensemble.stopped("no_better_than_chance")
+        weights = weights * np.exp(weight * exponent)
+        weights /= weights.sum()
+        ensemble.add(tree, error, weight, weights.sum(axis=1))
+    return ensemble
+
+
+def boost_values(trees, y, loss, n_rounds, learning_rate=1.0, sample_weight=None):
+    """AdaBoost.R2 (Drucker), with the weights given to the trees."""
+    ensemble = Ensemble()
+    weights = np.ones(len(y)) if sample_weight is None else sample_weight
+    weights = weights / weights.sum()
+    for _ in range(n_rounds):
+        tree = trees.grow(RegressionTask(y, weights))
+        residual = np.abs(tree.predict(trees.X)[:, 0] - y)
+        if residual.max() < 1e-13:
+            return ensemble.stopped("perfect_fit")
+        share = residual / residual.max()
+        losses = {"linear": share, "square": share**2, "exponential": 1 - np.exp(-share)}[loss]
+        error = weights @ losses
+        if error >= 0.5 - TIE:
+            return ensemble.stopped("no_better_than_chance")
+        beta = error / (1 - error)
+        weights = weights * beta ** (learning_rate * (1 - losses))
+        weights /= weights.sum()
+        ensemble.add(tree, error, learning_rate * np.log(1 / beta), weights)
+    return ensemble

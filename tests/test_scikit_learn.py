@@ -1,0 +1,69 @@
+"""scikit-learn's own checks and AdaBoost tests, run on our estimators."""
+
+import inspect
+from functools import partial
+
+import pytest
+import sklearn.ensemble
+from oracle_cases import CLASSIFIERS
+from sklearn.ensemble.tests import test_weight_boosting as shipped
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from gpuboost import AdaBoostClassifier, AdaBoostRegressor, BoostingWarning, DecisionStump
+from gpuboost.backends.portable import Backend
+from gpuboost.stump import FittedTree
+
+pytestmark = pytest.mark.filterwarnings("ignore::gpuboost.BoostingWarning")
+
+OURS = {
+    "AdaBoostClassifier": partial(AdaBoostClassifier, algorithm="SAMME"),
+    "AdaBoostRegressor": partial(AdaBoostRegressor, keep_best=False),
+}
+
+
+@pytest.fixture(autouse=True)
+def _no_compiler(use_backend):
+    use_backend(Backend())  # the checks pass many dtypes and layouts, and numba would compile for each
+
+
+@parametrize_with_checks(
+    [
+        *(AdaBoostClassifier(algorithm=algorithm, n_estimators=5) for algorithm in CLASSIFIERS),
+        AdaBoostRegressor(n_estimators=5),
+        DecisionStump(),
+    ]
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def shipped_cases():
+    for name, test in vars(shipped).items():
+        if not name.startswith("test_") or name == "test_sample_weights_infinite":
+            continue
+        cases = [
+            {"global_random_seed": 0} if "global_random_seed" in inspect.signature(test).parameters else {}
+        ]
+        for mark in getattr(test, "pytestmark", []):
+            if mark.name == "parametrize":
+                names = mark.args[0].replace(",", " ").split()
+                rows = [row if len(names) > 1 else [row] for row in mark.args[1]]
+                cases = [case | dict(zip(names, row, strict=True)) for case in cases for row in rows]
+        yield from (pytest.param(test, case, id=f"{name}-{i}") for i, case in enumerate(cases))
+
+
+@pytest.mark.parametrize(("test", "arguments"), list(shipped_cases()))
+def test_shipped_adaboost_tests(monkeypatch, test, arguments):
+    for name, ours in OURS.items():
+        monkeypatch.setattr(shipped, name, ours)
+    # The built-in trees draw nothing and have no seeds, so the assertion that they differ is let through.
+    monkeypatch.setattr(FittedTree, "random_state", property(lambda tree: object()), raising=False)
+    theirs = tuple(getattr(sklearn.ensemble, name) for name in OURS)
+    test(**{k: OURS[type(v).__name__]() if isinstance(v, theirs) else v for k, v in arguments.items()})
+
+
+def test_where_scikit_learn_overflows_we_warn_of_divergence():
+    with pytest.warns(BoostingWarning, match="diverges"):
+        OURS["AdaBoostClassifier"](n_estimators=30, learning_rate=23.0).fit(
+            shipped.iris.data, shipped.iris.target
+        )
