@@ -133,6 +133,7 @@ def test_strided_tables_of_any_dtype(cuda, dtype):
         table[:, 2] = rng.choice([np.nan, -np.inf, np.inf, 0.0, -0.0, -1.5, 1.5, np.finfo(dtype).max], 80)
         table[:, 0] = np.nan
     position = RowOrder.of(rng.integers(0, 2, 40), 2, rng.random(40) < 0.8).position
+    table[::-2][position < 0] = 111  # a value that only left-out rows have
     bins, columns = make_bins([7, 1, 300, 2], [0, 1, 0, 1]), np.array([4, 0, 2, 1])
 
     def results(backend):
