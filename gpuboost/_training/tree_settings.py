@@ -58,7 +58,8 @@ def as_tree_parameters(estimator: Any, is_classifier: bool) -> TreeParameters | 
         return None
     depth = given["max_depth"] and min(given["max_depth"], MAX_DEPTH)
     settings = {name: given[name] for name in TREE_PARAMETERS}
-    return TreeParameters(**settings | {"max_depth": depth, "criterion": _CRITERIA[given["criterion"]]})
+    settings.update(max_depth=depth, criterion=_CRITERIA[given["criterion"]])
+    return TreeParameters(**settings)
 
 
 def _is_default(value: Any, default: Any) -> bool:
