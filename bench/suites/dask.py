@@ -1,11 +1,12 @@
 """Sharded rows on two single-threaded Dask workers, on this machine."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import psutil
 
 from bench import datasets
 from bench.comparisons import describe, fitter
@@ -52,6 +53,13 @@ def distributed_estimator(library: Library, data: Dataset, shape: Shape) -> Any:
     return library.estimator(data, shape, package=gpuboost.dask)
 
 
+def bytes_sent(run: Callable[[], Any]) -> int:
+    """Return the bytes that cross this machine's network interfaces, headers included, during `run`."""
+    before = psutil.net_io_counters().bytes_sent
+    run()
+    return psutil.net_io_counters().bytes_sent - before
+
+
 def two_workers(settings: Settings) -> Iterator[Row]:
     import dask.array as da
     from distributed import Client, LocalCluster
@@ -84,11 +92,15 @@ def two_workers(settings: Settings) -> Iterator[Row]:
             *(contender(library, STUMPS) for library in peers(per_worker, data, (XGBoost, LightGBM))),
         ]
         ours, brief, local, *rivals = race(contenders, settings)
+        few_bytes, all_bytes = (bytes_sent(each.run) for each in (contenders[1], contenders[0]))
     yield speedup([ours, *rivals], 3, "peers", describe(data, STUMPS))
     yield slowdown([ours, local], 1.5, "one process")
-    per_round = (ours.median - brief.median) / (STUMPS.trees - FEW_STUMPS.trees)
+    more_rounds = STUMPS.trees - FEW_STUMPS.trees
+    per_round = (ours.median - brief.median) / more_rounds
     set_up = brief.median - FEW_STUMPS.trees * per_round
     yield Row(1000 * per_round, " ms", label="a round", note=f"after {set_up:.2g} s of set-up")
+    per_worker_round = (all_bytes - few_bytes) / more_rounds / WORKERS
+    yield Row(per_worker_round / 1000, " kB", label="a round's traffic", note="per worker, both ways")
 
 
 CASES = {"two-workers": two_workers}

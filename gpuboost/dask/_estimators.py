@@ -1,0 +1,240 @@
+"""The ordinary estimators, reading their rows from Dask collections."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import wraps
+from inspect import Parameter, signature
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from dask import is_dask_collection
+from distributed import Client
+from sklearn.base import ClassifierMixin
+
+from gpuboost import classifier, regressor
+from gpuboost._base import BaseAdaBoost
+from gpuboost._ensemble.forest import Forest
+from gpuboost._ensemble.model import Model
+from gpuboost._inputs.read import match_columns
+from gpuboost._training.fit import Settings
+from gpuboost._training.problem import FitData, Problem
+from gpuboost.dask._cluster import Cluster, ShardLostError
+from gpuboost.dask._partitions import columns_of, spread
+from gpuboost.dask._problem import read_rows, split_off
+from gpuboost.dask._rows import ShardedSamples, ShardedTraining
+from gpuboost.dask._schema import find_schema
+from gpuboost.dask._scores import by_blocks, staged_scores
+from gpuboost.dask._shard import GIVEN, HELD_OUT
+
+
+def _with_client(ordinary: type[BaseAdaBoost]) -> Any:
+    """Return the `__init__` of `ordinary` with one more parameter, in a signature that scikit-learn reads."""
+
+    def initialise(self: Any, *arguments: Any, client: Client | None = None, **parameters: Any) -> None:
+        ordinary.__init__(self, *arguments, **parameters)
+        self.client = client
+
+    known = signature(ordinary.__init__)
+    extra = Parameter("client", Parameter.KEYWORD_ONLY, default=None)
+    vars(initialise)["__signature__"] = known.replace(parameters=[*known.parameters.values(), extra])
+    return initialise
+
+
+def _lazy(method: Callable[[Any, Any], Any]) -> Any:
+    """Return a prediction method that gives a Dask array for a Dask collection."""
+
+    @wraps(method)
+    def predict(self: _Sharded, X: Any) -> Any:
+        if not is_dask_collection(X):
+            return method(self, X)
+        model = self._matching_model(X)
+        # Dask already runs a block on each of a worker's threads.
+        single = copy.copy(self)._holding(replace(model, n_jobs=self.n_jobs or 1))
+        return by_blocks(method, single, X, _no_answers(model, method.__name__))
+
+    return predict
+
+
+def _lazy_stages(method: Callable[[Any, Any], Any]) -> Any:
+    """Return a staged method that yields Dask arrays for a Dask collection."""
+
+    @wraps(method)
+    def stages(self: _Sharded, X: Any) -> Iterator[Any]:
+        if not is_dask_collection(X):
+            return method(self, X)
+        name = method.__name__.removeprefix("staged_")
+        return (getattr(self.truncate(n_rounds), name)(X) for n_rounds in range(1, len(self) + 1))
+
+    return stages
+
+
+def _no_answers(model: Model, method: str) -> np.ndarray:
+    if model.classes is None or (method == "decision_function" and len(model.classes) == 2):
+        return np.empty(0)
+    return model.classes[:0] if method == "predict" else np.empty((0, len(model.classes)))
+
+
+class _Sharded(BaseAdaBoost):
+    """Goes before an ordinary estimator among the bases of a class."""
+
+    _interruptions = (*BaseAdaBoost._interruptions, ShardLostError)
+    client: Client | None
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Fit on a Dask array or data frame, whose rows stay on the workers that hold them.
+
+        The other arguments are Dask collections with any chunks, or in-memory data. They are
+        matched to the rows of `X` or `X_val` by position.
+        """
+        if not is_dask_collection(X):
+            raise TypeError(
+                f"X must be a Dask array or data frame, got {type(X).__name__}. "
+                f"For data in memory use gpuboost.{type(self).__name__}."
+            )
+        self._cluster = Cluster(self.client)
+        try:
+            return super().fit(
+                X, y, sample_weight, X_val=X_val, y_val=y_val, sample_weight_val=sample_weight_val
+            )
+        finally:
+            self._cluster.close()
+            del self._cluster
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of a classifier or the R^2 of a regressor, added up on the workers."""
+        if not is_dask_collection(X):
+            return super().score(X, y, sample_weight)  # type: ignore[misc]
+        return self._scores(X, y, sample_weight, len(self) - 1)[0]
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """Yield `score` after each round."""
+        if not is_dask_collection(X):
+            return super().staged_score(X, y, sample_weight)  # type: ignore[misc]
+        return iter(self._scores(X, y, sample_weight, 0))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__() | {"client": None}
+        state.pop("_cluster", None)
+        return state
+
+    def __sklearn_clone__(self) -> Self:
+        bare = copy.copy(self).set_params(client=None)  # a client cannot be copied
+        return super(_Sharded, bare).__sklearn_clone__().set_params(client=self.client)
+
+    def _scores(self, X: Any, y: Any, sample_weight: Any, first: int) -> list[float]:
+        model = self._matching_model(X)
+        with closing(Cluster(self.client)) as cluster:
+            return staged_scores(spread(cluster, X, y, sample_weight), model, type(self).__name__, first)
+
+    def _matching_model(self, X: Any) -> Model:
+        model = self._fitted_model()
+        match_columns(columns_of(X), model.schema, type(self).__name__)
+        return model
+
+    def _read(self, X: Any) -> tuple[Model, Any]:
+        if is_dask_collection(X):
+            raise TypeError("This needs all the rows in one process; pass X.compute(), or a sample of X.")
+        return super()._read(X)
+
+    def _read_problem(self, data: FitData, is_builtin: bool, previous: Model | None, seed: Any) -> Problem:
+        if not is_builtin or (previous is not None and not isinstance(previous.learners, Forest)):
+            raise ValueError(
+                f"gpuboost.dask boosts only the built-in trees, since {self.estimator!r} would need all the "
+                "rows in one process. Pass estimator=None and set max_depth, or fit on one machine."
+            )
+        columns = columns_of(data.X) if previous is None else self._matching_model(data.X).schema
+        shards = spread(self._cluster, data.X, data.y, data.sample_weight)
+        schema = find_schema(shards, columns, self.categorical_features) if previous is None else columns
+        about = (
+            schema,
+            type(self).__name__,
+            isinstance(self, ClassifierMixin),
+            getattr(self, "class_weight", None),
+        )
+        classes = read_rows(shards, *about)
+        train = ShardedTraining(shards, GIVEN, schema.n_features, self.n_estimators, self.device, self.n_jobs)
+        if data.X_val is not None:
+            match_columns(columns_of(data.X_val), schema, type(self).__name__)
+            shards = spread(self._cluster, data.X_val, data.y_val, data.sample_weight_val, "_val")
+            read_rows(shards, *about, classes, "_val")
+            return Problem(schema, classes, train, ShardedSamples(shards, GIVEN))
+        if not self.early_stopping:
+            return Problem(schema, classes, train)
+        shards.change(split_off, self.validation_fraction, seed)
+        return Problem(schema, classes, train, ShardedSamples(shards, HELD_OUT)).checked()
+
+    def _settings(self, learner: Any) -> Settings:
+        return replace(super()._settings(learner), device="cpu")  # the client only searches histograms
+
+    def _train(self, problem: Problem, settings: Settings, start: Model, data: FitData) -> None:
+        super()._train(problem, settings, start, data)
+        assert isinstance(problem.train, ShardedTraining)
+        if problem.train.chosen_device is not None:
+            self._model = replace(self._model, device=problem.train.chosen_device)
+
+
+class AdaBoostClassifier(_Sharded, classifier.AdaBoostClassifier):
+    """`gpuboost.AdaBoostClassifier` on Dask arrays and data frames.
+
+    Given a Dask collection, the prediction methods return a lazy Dask array.
+
+    Parameters
+    ----------
+    client : distributed.Client, default=None
+        None uses the current client. It is not pickled or saved.
+
+    The other parameters and the attributes are those of `gpuboost.AdaBoostClassifier`.
+    `device` and `n_jobs` apply to each worker, and `n_jobs=None` is its number of threads.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> X = da.arange(4, chunks=2)[:, None]
+    >>> with Client(processes=False, dashboard_address="127.0.0.1:0"):
+    ...     AdaBoostClassifier().fit(X, X[:, 0] > 1).predict(X).compute().tolist()
+    [False, False, True, True]
+    """
+
+    _ordinary = classifier.AdaBoostClassifier
+    _parameter_constraints: ClassVar[dict[str, list]] = _ordinary._parameter_constraints | {
+        "client": [Client, None]
+    }
+    __init__ = _with_client(_ordinary)
+
+    predict = _lazy(_ordinary.predict)
+    votes = _lazy(_ordinary.votes)
+    decision_function = _lazy(_ordinary.decision_function)
+    predict_proba = _lazy(_ordinary.predict_proba)
+    predict_log_proba = _lazy(_ordinary.predict_log_proba)
+    staged_predict = _lazy_stages(_ordinary.staged_predict)
+    staged_decision_function = _lazy_stages(_ordinary.staged_decision_function)
+    staged_predict_proba = _lazy_stages(_ordinary.staged_predict_proba)
+
+
+class AdaBoostRegressor(_Sharded, regressor.AdaBoostRegressor):
+    """`gpuboost.AdaBoostRegressor` on Dask arrays and data frames.
+
+    It takes `client`, and predicts lazily, as `gpuboost.dask.AdaBoostClassifier` does.
+    """
+
+    _ordinary = regressor.AdaBoostRegressor
+    _parameter_constraints: ClassVar[dict[str, list]] = _ordinary._parameter_constraints | {
+        "client": [Client, None]
+    }
+    __init__ = _with_client(_ordinary)
+
+    predict = _lazy(_ordinary.predict)
+    staged_predict = _lazy_stages(_ordinary.staged_predict)
