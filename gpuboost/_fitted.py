@@ -63,7 +63,7 @@ class FittedEstimator(BaseEstimator):
     def __copy__(self) -> Self:
         """Share the model, which is immutable: callbacks copy the estimator in every round."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__ = self.__dict__.copy()
         return twin
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -12,6 +12,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from gpuboost import AdaBoostClassifier, AdaBoostRegressor, DecisionStump
 from gpuboost.export import to_onnx
+from gpuboost.vision import HaarClassifier
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuboost.BoostingWarning")
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -50,7 +51,7 @@ def awkward_rows(model, dtype):
     """Return rows drawn from the thresholds, their neighbours, NaN, infinities and unseen categories."""
     forest, columns, rng = model._model.learners, [], np.random.default_rng(0)
     for feature in range(model.n_features_in_):
-        cuts = forest.threshold[forest.feature == feature].astype(dtype)
+        cuts = forest.threshold[forest.feature == feature].clip(-1e38, 1e38).astype(dtype)
         pool = [cuts, np.nextafter(cuts, np.inf), np.nextafter(cuts, -np.inf)]
         if feature in model._model.schema.categories:
             pool = [np.arange(-1, 9)]
@@ -144,9 +145,9 @@ def test_one_class_and_constant_trees():
     assert_same(AdaBoostClassifier(algorithm="MH").fit(X, ["a"] * 4), X)
     assert_same(AdaBoostRegressor().fit(X, [2.5] * 4), X)
     assert_same(AdaBoostClassifier().fit(np.zeros((4, 1)), [0, 1, 2, 2]), X)
-    band = AdaBoostClassifier(n_estimators=12).fit(np.c_[0:9], [0, 0, 0, 1, 1, 1, 0, 0, 0])
+    band = AdaBoostClassifier(n_estimators=12).fit(np.arange(9.0)[:, None], [0, 0, 0, 1, 1, 1, 0, 0, 0])
     assert 2 <= sum(stump.threshold_ == -np.inf for stump in band) < len(band)
-    assert_same(band, np.c_[0:9])
+    assert_same(band, np.arange(9.0)[:, None])
 
 
 def test_metadata_is_enough_to_encode_a_frame():
@@ -175,6 +176,8 @@ def test_refusals():
         to_onnx(GaussianNB().fit(X, y))
     with pytest.raises(ValueError, match="not GaussianNB"):
         to_onnx(AdaBoostClassifier(GaussianNB()).fit(X, y))
+    with pytest.raises(ValueError, match="not of images"):
+        to_onnx(HaarClassifier().fit([[[0, 1]], [[1, 0]]], [0, 1]))
     with pytest.raises(ValueError, match="float32 or float64"):
         to_onnx(DecisionStump().fit(X, y), np.int32)
 

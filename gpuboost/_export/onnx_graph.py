@@ -114,40 +114,40 @@ def _add_sums(graph: _Graph, model: Model) -> str:
 def _add_trees(graph: _Graph, forest: Forest, values: np.ndarray, target: np.ndarray, n_targets: int) -> str:
     """Return (n_rows, n_targets): the sum of the (n_nodes, width) `values`, added from `target` on."""
     is_leaf, roots = forest.feature == LEAF, forest.tree_start[:-1]
-    # ONNX numbers splits and leaves apart, and a tree starts with a split: a lone leaf gets a twin.
-    lone = roots[is_leaf[roots]]
-    splits, leaves = (np.append(np.flatnonzero(kind), lone) for kind in (~is_leaf, is_leaf))
-    n_real = len(splits) - len(lone)
-    left = forest.left_node[splits]
-    right = left + ~is_leaf[splits]
-    place = np.where(is_leaf, np.cumsum(is_leaf), np.cumsum(~is_leaf)) - 1
-    right_place, root_place = place[right], place[roots]
-    right_place[n_real:] = np.arange(len(leaves) - len(lone), len(leaves))
-    root_place[is_leaf[roots]] = np.arange(n_real, len(splits))
+    # ONNX numbers splits and leaves apart, and a tree starts with a split: a lone leaf gets one.
+    splits, leaves = np.append(np.flatnonzero(~is_leaf), roots[is_leaf[roots]]), np.flatnonzero(is_leaf)
+    split_id, leaf_id = np.zeros((2, len(is_leaf)), np.int64)
+    split_id[splits], leaf_id[leaves] = np.arange(len(splits)), np.arange(len(leaves))
+    children = forest.left_node[splits] + np.outer([0, 1], ~is_leaf[splits])  # (2, n_splits)
+    child_id = np.where(is_leaf, leaf_id, split_id)[children]
+    # onnxruntime 1.21 to 1.23 take a root whose children have one number for a leaf, even if one of
+    # them is a split. So the leaf of such a pair is listed again, under a number above every split's.
+    clashes = np.flatnonzero(child_id[0] == child_id[1])
+    twins = is_leaf[children[1, clashes]].astype(int), clashes
+    child_id[twins] = len(leaves) + np.arange(len(clashes))
+    leaves = np.append(leaves, children[twins])
     columns, column, threshold = _add_columns(graph, forest, splits)
 
-    # An ONNX leaf holds one value, so there is a copy of the trees for each value in ours.
+    # An ONNX leaf holds one value, so each node is repeated for each value in ours.
     width = values.shape[1]
-    copy = np.arange(width)[:, None]
+    copies = np.arange(width)
     integers = {
-        "tree_roots": root_place + copy * len(splits),
-        "nodes_featureids": np.tile(column, width),
-        "nodes_missing_value_tracks_true": np.tile(forest.missing_left[splits], width),
-        "leaf_targetids": target[leaves] + copy,
+        "tree_roots": split_id[roots, None] * width + copies,
+        "nodes_featureids": column.repeat(width),
+        "nodes_missing_value_tracks_true": forest.missing_left[splits].repeat(width),
+        "leaf_targetids": target[leaves, None] + copies,
     }
-    for side, child, child_place in (("true", left, place[left]), ("false", right, right_place)):
-        integers[f"nodes_{side}leafs"] = np.tile(is_leaf[child], width)
-        integers[f"nodes_{side}nodeids"] = child_place + copy * np.where(
-            is_leaf[child], len(leaves), len(splits)
-        )
+    for side, branch in enumerate(("true", "false")):
+        integers[f"nodes_{branch}leafs"] = is_leaf[children[side]].repeat(width)
+        integers[f"nodes_{branch}nodeids"] = child_id[side, :, None] * width + copies
     sums = graph.add(
         "TreeEnsemble",
         columns,
         domain="ai.onnx.ml",
         n_targets=n_targets,
         nodes_modes=numpy_helper.from_array(np.full(width * len(splits), _BRANCH_LEQ, np.uint8)),
-        nodes_splits=numpy_helper.from_array(np.tile(threshold, width)),
-        leaf_weights=numpy_helper.from_array(values[leaves].T.ravel()),
+        nodes_splits=numpy_helper.from_array(threshold.repeat(width)),
+        leaf_weights=numpy_helper.from_array(values[leaves].ravel()),
     )
     for name, array in integers.items():  # `make_node` would check the type of every item in Python
         graph.nodes[-1].attribute.add(
@@ -159,8 +159,8 @@ def _add_trees(graph: _Graph, forest: Forest, values: np.ndarray, target: np.nda
 def _add_columns(graph: _Graph, forest: Forest, splits: np.ndarray) -> tuple[str, np.ndarray, np.ndarray]:
     """Return float64 columns on which every split is `x <= threshold`, and each split's column and threshold.
 
-    A category gets a column of its own, `|x - position|`, to be compared with 0. onnxruntime merges
-    runs of equality tests, and in doing so loses the side that each gives to missing values.
+    A category gets a column of its own, `|x - position|`, to be compared with 0, so that the
+    runtime has one kind of test to make, with one rule for missing values.
     """
     columns = graph.add("Cast", "X", to=TensorProto.DOUBLE)
     column, threshold = np.maximum(forest.feature[splits], 0), forest.threshold[splits]

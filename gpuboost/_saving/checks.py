@@ -26,6 +26,7 @@ TREE_DTYPES = {
     "gain": np.float64,
 }
 _LARGEST_INDEX = 2**31 - 1
+_LONGEST_SIDE = 2**17  # a longer window has more features than can be indexed
 
 
 def require(condition: Any, expectation: str) -> None:
@@ -86,7 +87,19 @@ def _check_schema(schema: Schema) -> None:
     for values in schema.categories.values():
         require(type(values) is tuple and all(isinstance(v, Category) for v in values), "plain categories")
         require(len(set(values)) == len(values) <= MAX_CATEGORIES, "distinct categories, within the limit")
-    require(schema.window is None or type(schema.window) is dict, "the window as a dict")
+    if schema.window is not None:
+        _check_window(schema.window, n_features)
+        require(not (names or schema.categories or schema.kinds), "no columns in a model of images")
+
+
+def _check_window(settings: dict[str, Any], n_features: int) -> None:
+    from gpuboost.vision._window import Window
+
+    given = Window(**settings)
+    shape = given.height, given.width
+    require(all(_is_index(side, _LONGEST_SIDE) for side in shape), "the height and width of a window")
+    window = Window.of(shape, given.normalize, given.feature_types)
+    require(window == given and window.n_features == n_features, "a window with the model's features")
 
 
 def _check_rounds(rounds: dict[str, np.ndarray], n_rounds: int) -> None:

@@ -34,7 +34,7 @@ def save(estimator: Any, path: str | PathLike[str]) -> None:
             f"This model's learners are {type(model.learners[0]).__name__} objects, and a model file "
             "holds only the built-in trees. It needs pickle or joblib."
         )
-    kind = next(base for base in type(estimator).__mro__ if _is_listed(base))
+    kind: Any = next(base for base in type(estimator).__mro__ if _is_listed(base))
     names = [name for name in kind._get_param_names() if hasattr(estimator, name)]
     parameters = {name: getattr(estimator, name) for name in names}
     content = {"class": kind.__name__, "parameters": parameters, "model": state_of(model)}
@@ -84,6 +84,7 @@ def _estimator_from(content: dict[str, Any]) -> Any:
     other_task = ClassifierMixin if model.classes is None else RegressorMixin
     require(not isinstance(estimator, other_task), f"the model of a {name}")
     require(name not in _SINGLE_LEARNERS or len(model) == 1, "a single tree")
+    require(name != "HaarClassifier" or model.schema.window is not None, "the window of a HaarClassifier")
     if name == "DecisionStump":
         require(model.algorithm == "SAMME" and content["model"]["trees"]["tree_start"][1] <= 3, "a stump")
     return estimator._holding(model)

@@ -44,8 +44,13 @@ def model_from(state: dict[str, Any], n_jobs: int | None) -> Model:
         )
     else:
         learners = Forest(**{name: state["trees"][name] for name in TREE_DTYPES})
-    model = Model(
-        schema=Schema(**{name: state["schema"][name] for name in _SCHEMA}),
+    schema, kind = Schema(**{name: state["schema"][name] for name in _SCHEMA}), Model
+    if schema.window is not None:
+        from gpuboost.vision._classifier import HaarModel
+
+        kind = HaarModel
+    model = kind(
+        schema=schema,
         learners=learners,
         stop_reason=StopReason(state["stop_reason"]),
         n_jobs=n_jobs,
