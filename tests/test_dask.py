@@ -44,12 +44,11 @@ def start_cluster(n_workers):
 
 @pytest.fixture(scope="module")
 def client():
-    # The profiler keeps frames alive, and with them whatever they refer to.
-    with (
-        dask.config.set({"distributed.worker.profile.enabled": False}),
-        start_cluster(3) as cluster,
-        Client(cluster) as client,
-    ):
+    settings = {
+        "distributed.worker.profile.enabled": False,  # it keeps frames alive, and whatever they refer to
+        "distributed.deploy.lost-worker-timeout": "1h",  # or a worker that is killed twice may be given up
+    }
+    with dask.config.set(settings), start_cluster(3) as cluster, Client(cluster) as client:
         yield client
 
 
