@@ -60,5 +60,6 @@ KERNEL_COMPILER = "cupy-cuda13x>=14.1" "nvidia-cuda-nvrtc==13.*" "nvidia-cuda-ru
 
 $(GPU_VENV)/installed: pyproject.toml
 	$(call install,cuda$(CUDA) test bench)
+	$(call try-install,torch,the PyTorch tests will be skipped)
 	$(call try-install,py-boost,the benchmarks will run without Py-Boost)
 	touch $@

@@ -30,7 +30,6 @@ from gpuboost._training.problem import (
     hold_out,
     read_classes,
     read_sample,
-    with_class_weight,
 )
 from gpuboost._training.tree_settings import TREE_PARAMETERS, TreeParameters, as_tree_parameters
 from gpuboost._training.watchers import Callbacks
@@ -150,8 +149,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         MH's are summed over labels.
         """
         model, table = self._read(X)
-        sample = read_sample(table, model.classes, y, sample_weight)
-        sample = with_class_weight(sample, model.classes, getattr(self, "class_weight", None))
+        sample = read_sample(table, model.classes, y, sample_weight, "", getattr(self, "class_weight", None))
         for weights in staged_row_weights(sample, model):
             yield return_like(weights, X)
 
@@ -262,8 +260,8 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
                 if is_builtin
                 else read_foreign_table(data.X_val, schema, owner)[0]
             )
-            validation = read_sample(table, classes, data.y_val, data.sample_weight_val, "_val")
-            return Problem(schema, classes, train, with_class_weight(validation, classes, class_weight))
+            validation = read_sample(table, classes, data.y_val, data.sample_weight_val, "_val", class_weight)
+            return Problem(schema, classes, train, validation)
         if not self.early_stopping:
             return Problem(schema, classes, train)
         return Problem(schema, classes, *hold_out(train, self.validation_fraction, seed)).checked()

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 TIE = 1e-12
-SMOOTHING = 1e-8
+MH_SMOOTHING, SAMME_R_SMOOTHING = 1e-8, 1e-5
 
 
 @dataclass
@@ -135,11 +135,11 @@ class ClassTask:
     def value(self, rows):
         mass = self.mass[rows].sum(axis=0)
         if self.algorithm == "MH":
-            return np.log((mass[:, 1] + SMOOTHING) / (mass[:, 0] + SMOOTHING)) / 2
+            return np.log((mass[:, 1] + MH_SMOOTHING) / (mass[:, 0] + MH_SMOOTHING)) / 2
         n_classes = mass.shape[1]
         if self.algorithm == "SAMME":
             return np.eye(n_classes)[np.argmax((mass[0] >= mass.max() - TIE) & (mass[0] > 0))]
-        logs = np.log(mass[0] + SMOOTHING)
+        logs = np.log(mass[0] + SAMME_R_SMOOTHING)
         return (n_classes - 1) * (logs - logs.mean())
 
 

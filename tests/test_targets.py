@@ -95,7 +95,7 @@ def test_bad_targets(read, y, message):
     ("y", "message"),
     [
         ([0.5, 1], "Unknown label type: y is continuous"),
-        (["a", 1], "Unknown label type: y holds both numbers and text"),
+        (np.array(["a", 1], dtype=object), "Unknown label type: y holds both numbers and text"),
         (np.arange(10_001), "10,001 classes, and the limit is 10,000"),
     ],
 )

@@ -36,9 +36,16 @@ def merge_equal(values: Array, mass: Array, starts: np.ndarray) -> Distinct:
     if xp.all(is_last):
         return Distinct(starts, values, mass)
     last = xp.nonzero(is_last)[0]
-    reached = xp.take(xp.cumulative_sum(mass), last)
-    merged = xp.concat([reached[:1], reached[1:] - reached[:-1]]) if last.shape[0] else reached
+    running, unit = _running_sum(mass, len(starts) - 1)
+    reached = xp.take(running, xp.concat([xp.zeros(1, dtype=last.dtype), last + 1]))
+    merged = xp.astype(reached[1:] - reached[:-1], xp.float64) * unit
     return Distinct(to_host(xp.searchsorted(last, xp.asarray(starts))), xp.take(values, last), merged)
+
+
+def _running_sum(mass: Array, n_features: int) -> tuple[Array, float]:
+    """Return the sums from 0 on as integers, which add several times faster than floats, and their unit."""
+    xp, unit = namespace_of(mass), n_features * 2.0**-61  # a feature's mass is at most 1
+    return xp.cumulative_sum(xp.astype(mass * (1 / unit), xp.int64), include_initial=True), unit
 
 
 def quantile_places(distinct: Distinct, limit: np.ndarray) -> np.ndarray:
@@ -49,14 +56,12 @@ def quantile_places(distinct: Distinct, limit: np.ndarray) -> np.ndarray:
     if len(crowded):
         xp = namespace_of(distinct.values)
         # A very common value, such as zero, needs one bin and must not use up the others.
-        reached = xp.cumulative_sum(
-            xp.minimum(distinct.mass, 1 / int(limit[crowded].max())), include_initial=True
-        )
+        reached, _ = _running_sum(xp.minimum(distinct.mass, 1 / int(limit[crowded].max())), len(counts))
         bounds = to_host(xp.take(reached, xp.asarray(starts)))
         n_cuts = limit[crowded] - 1
         feature = np.repeat(crowded, n_cuts)
         share = (places_in_runs(n_cuts) + 1) / limit[feature] - _NUDGE
-        targets = bounds[feature] + share * (bounds[feature + 1] - bounds[feature])
+        targets = bounds[feature] + (share * (bounds[feature + 1] - bounds[feature])).astype(np.int64)
         places = to_host(xp.searchsorted(reached, xp.asarray(targets))) - 1
         ends_bin[np.clip(places, starts[feature], starts[feature + 1] - 2)] = True
         ends_bin[starts[crowded + 1] - 1] = True

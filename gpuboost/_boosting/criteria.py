@@ -2,6 +2,7 @@
 
 `left` is (n_nodes, n_channels, n_candidates): the weight that each candidate sends left.
 `total` is (n_nodes, n_channels, 1). Scores are (n_nodes, n_candidates), up to a constant per node.
+`left_weight` is the criterion's `weight` of `left`, if the caller has it already.
 """
 
 from __future__ import annotations
@@ -15,19 +16,20 @@ TIE = 1e-12  # scores this close, as a share of the total weight, are equal
 TINY = 1e-300
 
 
-def _error(xp: Namespace, left: Array, total: Array) -> Array:
+def _error(xp: Namespace, left: Array, total: Array, left_weight: Array | None) -> Array:
     """The weight that is classified rightly when each side votes for its heaviest class."""
     score = xp.max(left, axis=1)
     score += xp.max(total - left, axis=1)
     return score
 
 
-def _gini(xp: Namespace, left: Array, total: Array) -> Array:
+def _gini(xp: Namespace, left: Array, total: Array, left_weight: Array | None) -> Array:
     """The fall in Gini impurity, which is the variance of the class indicators."""
-    return _fall_in_variance(xp, left, total, xp.sum(left, axis=1), xp.sum(total, axis=1))
+    left_weight = xp.sum(left, axis=1) if left_weight is None else left_weight
+    return _fall_in_variance(xp, left, total, left_weight, xp.sum(total, axis=1))
 
 
-def _entropy(xp: Namespace, left: Array, total: Array) -> Array:
+def _entropy(xp: Namespace, left: Array, total: Array, left_weight: Array | None) -> Array:
     def log_likelihood(side: Array) -> Array:
         weight = xp.sum(side, axis=1)
         return xp.sum(side * xp.log(side + TINY), axis=1) - weight * xp.log(weight + TINY)
@@ -35,7 +37,7 @@ def _entropy(xp: Namespace, left: Array, total: Array) -> Array:
     return log_likelihood(left) + log_likelihood(total - left)
 
 
-def _normaliser(xp: Namespace, left: Array, total: Array) -> Array:
+def _normaliser(xp: Namespace, left: Array, total: Array, left_weight: Array | None) -> Array:
     """Minus Schapire and Singer's Z, for two classes."""
     right = total - left
     score = xp.sqrt(left[:, 0, ...] * left[:, 1, ...])
@@ -66,7 +68,7 @@ CLASS_SCORES = {"error": _error, "gini": _gini, "entropy": _entropy, "normaliser
 class ClassCriterion:
     """Channels are classes, or with `n_labels` (no, yes) for each of several labels."""
 
-    class_score: Callable[[Namespace, Array, Array], Array]
+    class_score: Callable[[Namespace, Array, Array, Array | None], Array]
     n_labels: int = 0
 
     @property
@@ -75,10 +77,10 @@ class ClassCriterion:
 
     least_gain = None  # an impure node is split even for no gain, as XOR needs
 
-    def score(self, xp: Namespace, left: Array, total: Array) -> Array:
+    def score(self, xp: Namespace, left: Array, total: Array, left_weight: Array | None = None) -> Array:
         if not self.n_labels:
-            return self.class_score(xp, left, total)
-        return xp.sum(self.class_score(xp, self._by_label(xp, left), self._by_label(xp, total)), axis=1)
+            return self.class_score(xp, left, total, left_weight)
+        return xp.sum(self.class_score(xp, self._by_label(xp, left), self._by_label(xp, total), None), axis=1)
 
     def weight(self, xp: Namespace, sums: Array) -> Array:
         return xp.sum(sums, axis=1)
@@ -101,7 +103,7 @@ class SquaredError:
     ignores_absent_channels = False
     least_gain = 1e-16  # what rounding to integers can make of nothing
 
-    def score(self, xp: Namespace, left: Array, total: Array) -> Array:
+    def score(self, xp: Namespace, left: Array, total: Array, left_weight: Array | None = None) -> Array:
         return _fall_in_variance(xp, left[:, 1:, :], total[:, 1:, :], left[:, 0, :], total[:, 0, :])
 
     def weight(self, xp: Namespace, sums: Array) -> Array:

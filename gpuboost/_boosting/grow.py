@@ -6,6 +6,7 @@ When a leaf is split, its left half keeps its number and its right half gets the
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -90,10 +91,25 @@ class TreeGrower:
         left_is_smaller = sizes[:n_parents, :] <= sizes[n_parents:, :]
         is_built = xp.concat([left_is_smaller, ~left_is_smaller])
         parent_planes = xp.concat([planes, planes])
-        children = self.rows.histogram(xp.where(is_built, parent_planes, -1), 2 * n_planes)
-        children[n_planes:, :] = histogram
-        children[n_planes:, :] -= children[:n_planes, :]
-        return children, xp.where(is_built, parent_planes, parent_planes + n_planes)
+        built = self.rows.histogram(xp.where(is_built, parent_planes, -1), n_planes)
+        children = self._level_histograms[: 2 * n_planes, :]  # its first half may be `histogram` itself
+
+        def subtract(part: slice) -> None:
+            if n_parents == 1:
+                children[part, :] = histogram[part, :]
+            children[part, :] -= built[part, :]
+            children[n_planes + part.start : n_planes + part.stop, :] = built[part, :]
+
+        step = max(1, 4 * self.search.backend.search_cells // self.bins.n_cells)
+        self.search.backend.map(
+            subtract, [slice(p, min(p + step, n_planes)) for p in range(0, n_planes, step)]
+        )
+        return children, xp.where(is_built, parent_planes + n_planes, parent_planes)
+
+    @cached_property
+    def _level_histograms(self) -> Array:
+        n_planes = self.rows.n_channels << (self._n_whole_levels - 1)
+        return self.xp.empty((n_planes, self.bins.n_cells), dtype=self.xp.int64)
 
     def _grow_live_nodes(self, levels: list[Level], totals: Array, counts: Array) -> tuple[Array, Array]:
         """Go on with only the nodes that can still be split, which the host picks once a level."""

@@ -17,7 +17,6 @@ from gpuboost._boosting.criteria import CLASS_SCORES, TIE, TINY, ClassCriterion,
 from gpuboost._boosting.weights import ClassWeights, RowWeights
 from gpuboost.backends.rows import Block, Rows
 
-SMOOTHING = 1e-8  # added to normalised weights, so that a pure leaf has a finite vote
 _PERFECT_ERROR = 1e-3  # beyond outvoting the others, a perfect learner counts as one with this error
 ROUNDING_RESIDUAL = 1e-10  # of the target's radius: what integer weights can leave in a leaf's mean
 LARGEST_EXPONENT = 150.0  # keeps weights finite under any learning rate
@@ -138,6 +137,8 @@ class Samme(ClassRule):
 class RealRule(ClassRule):
     """A variant whose leaves carry real votes, so that a learner's weight is the learning rate."""
 
+    smoothing: float  # added to normalised weights, so that a pure leaf has a finite vote
+
     def judge(self, xp: Namespace, mass: Array, outputs: Array) -> tuple[Array, Array, Array]:
         error = xp.sum(xp.where(self.is_right(xp, outputs), 0.0, mass))
         loss = xp.sum(mass * self.factors(xp, outputs))
@@ -161,12 +162,14 @@ class RealRule(ClassRule):
 class SammeR(RealRule):
     """SAMME.R (Zhu, Rosset, Zou and Hastie, 2006)."""
 
+    smoothing = 1e-5  # more than MH needs: one absent class would otherwise drown out the rest
+
     def __init__(self, n_classes: int, learning_rate: float = 1.0) -> None:
         super().__init__(n_classes, learning_rate)
         self.votes_per_log_odds = n_classes - 1.0
 
     def outputs(self, xp: Namespace, mass: Array) -> Array:
-        logs = xp.log(mass + SMOOTHING)
+        logs = xp.log(mass + self.smoothing)
         return (self.n_labels - 1) * (logs - xp.sum(logs, axis=1, keepdims=True) / self.n_labels)
 
     def is_right(self, xp: Namespace, outputs: Array) -> Array:
@@ -180,6 +183,7 @@ class RealMH(RealRule):
     """Real AdaBoost.MH (Schapire and Singer, 1999). Channels: each label's others, then its own rows."""
 
     default_criterion = "normaliser"
+    smoothing = 1e-8
     votes_per_log_odds = 0.5
 
     def __init__(self, n_classes: int, learning_rate: float = 1.0) -> None:
@@ -190,7 +194,7 @@ class RealMH(RealRule):
         return ClassCriterion(super().criterion(name).class_score, self.n_labels)
 
     def outputs(self, xp: Namespace, mass: Array) -> Array:
-        smoothed = mass + SMOOTHING
+        smoothed = mass + self.smoothing
         return 0.5 * xp.log(smoothed[:, self.n_labels :] / smoothed[:, : self.n_labels])
 
     def is_right(self, xp: Namespace, outputs: Array) -> Array:

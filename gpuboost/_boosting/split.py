@@ -68,22 +68,19 @@ class SplitSearch:
         xp, criterion = self.xp, self.criterion
         left = self.cells.left_sums(histogram, nodes.planes, nodes.scale, *features)
         total = nodes.total[:, :, None]
-        masks = []
+        masks, weight = [], None
         if self.min_samples_leaf > 1:
             rows_left, rows = left[:, -1, :], total[:, -1, :]
             masks.append(xp.minimum(rows_left, rows - rows_left) >= self.min_samples_leaf)
             left, total = left[:, :-1, :], total[:, :-1, :]
-        elif not at_root:  # at the root, every candidate has rows on both sides
-            weight = criterion.weight(xp, left)
-            masks.append((weight > 0) & (weight < criterion.weight(xp, total) * (1 - 1e-14)))
-        if self.min_leaf_weight:
-            weight = criterion.weight(xp, left)
-            lighter = xp.minimum(weight, criterion.weight(xp, total) - weight)
-            masks.append(lighter >= self.min_leaf_weight - TIE)
+        # At the root, every candidate has rows on both sides.
+        if self.min_leaf_weight or not (at_root or masks):
+            weight, least = criterion.weight(xp, left), max(self.min_leaf_weight - TIE, 0.0)
+            masks.append((weight > least) & (weight < criterion.weight(xp, total) * (1 - 1e-14) - least))
         if nodes.allowed is not None:
             first, last = (int(self.bins.candidate_start[f]) for f in features)
             masks.append(xp.take(nodes.allowed, self._candidate_features[first:last], axis=1))
-        scores = criterion.score(xp, left, total)
+        scores = criterion.score(xp, left, total, weight)
         for usable in masks:
             scores = xp.where(usable, scores, _UNUSABLE)
         return scores

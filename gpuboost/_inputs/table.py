@@ -7,6 +7,7 @@ schema's list, or -1 if it is not in the list.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -47,7 +48,8 @@ class ArrayTable:
         return self.values[rows, :], features
 
     def take(self, rows: np.ndarray | slice) -> Table:
-        return ArrayTable(self.values[rows, :], self.device)
+        with nullcontext() if self.device == "cpu" else self.values.device:
+            return ArrayTable(self.values[rows, :], self.device)
 
 
 class ColumnTable:
