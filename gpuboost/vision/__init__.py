@@ -5,3 +5,5 @@ from gpuboost.vision._transformer import HaarFeatures
 from gpuboost.vision._window import FEATURE_TYPES
 
 __all__ = ["FEATURE_TYPES", "HaarClassifier", "HaarFeatures"]
+
+HaarClassifier.__module__ = __name__  # so that its pickles name no private module

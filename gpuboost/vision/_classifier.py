@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import Any, ClassVar, Self
+from functools import cached_property
+from typing import Any, ClassVar, cast
 
 from sklearn.utils import Tags
 
 from gpuboost._ensemble.model import Model
 from gpuboost._inputs.schema import Schema
-from gpuboost._training.problem import (
-    FitData,
-    Problem,
-    hold_out,
-    read_classes,
-    read_sample,
-    with_class_weight,
-)
+from gpuboost._training.problem import FitData, Problem, hold_out, read_classes, read_sample
 from gpuboost.backends import choose_backend
 from gpuboost.classifier import AdaBoostClassifier
 from gpuboost.vision._table import HaarTable, check_memory, device_of, read_images
@@ -27,14 +21,12 @@ from gpuboost.vision._window import DescribesFeatures, Window
 class HaarModel(Model):
     """A model that reads images, as do the single learners that are sliced from it."""
 
-    @property
+    @cached_property
     def window(self) -> Window:
-        assert self.schema.window is not None
-        return Window(**self.schema.window)
+        return Window(**self.schema.window or {})
 
     def read(self, X: Any, owner: str) -> HaarTable:
-        window = self.window
-        return HaarTable.where_images_are(read_images(X, window), window)
+        return HaarTable.where_images_are(read_images(X, self.window), self.window)
 
 
 class HaarClassifier(DescribesFeatures, AdaBoostClassifier):
@@ -92,6 +84,7 @@ class HaarClassifier(DescribesFeatures, AdaBoostClassifier):
         algorithm: str = "auto",
         max_depth: int | None = 1,
         min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,
         criterion: str = "auto",
         max_bins: int | None = 256,
@@ -112,14 +105,11 @@ class HaarClassifier(DescribesFeatures, AdaBoostClassifier):
         tags.input_tags = HaarFeatures().__sklearn_tags__().input_tags
         return tags
 
-    def _holding(self, model: Model) -> Self:
-        return super()._holding(_reading_images(model))
-
     def _empty_model(self, problem: Problem) -> Model:
-        return _reading_images(super()._empty_model(problem))
+        return HaarModel(super()._empty_model(problem).algorithm, problem.schema, problem.classes)
 
     def _fitted_features(self) -> tuple[Window, range]:
-        window = _reading_images(self._fitted_model()).window
+        window = cast(HaarModel, self._fitted_model()).window
         return window, range(window.n_features)
 
     def _read_problem(self, data: FitData, is_builtin: bool, previous: Model | None, seed: Any) -> Problem:
@@ -133,8 +123,10 @@ class HaarClassifier(DescribesFeatures, AdaBoostClassifier):
         classes, train = read_classes(table, data.y, data.sample_weight, self.class_weight)
         if data.X_val is not None:
             table = HaarTable.where_images_are(read_images(data.X_val, table.window, "X_val"), table.window)
-            validation = read_sample(table, classes, data.y_val, data.sample_weight_val, "_val")
-            return Problem(schema, classes, train, with_class_weight(validation, classes, self.class_weight))
+            validation = read_sample(
+                table, classes, data.y_val, data.sample_weight_val, "_val", self.class_weight
+            )
+            return Problem(schema, classes, train, validation)
         if not self.early_stopping:
             return Problem(schema, classes, train)
         return Problem(schema, classes, *hold_out(train, self.validation_fraction, seed)).checked()
@@ -148,7 +140,3 @@ class HaarClassifier(DescribesFeatures, AdaBoostClassifier):
         bytes_each = len(images) + 24 * min(len(images), self.max_bins or len(images)) + 100
         check_memory(backend, window, window.n_features, bytes_each, "use fewer images or a lower max_bins")
         return HaarTable(images, window, backend)
-
-
-def _reading_images(model: Model) -> HaarModel:
-    return HaarModel(**model.__getstate__())

@@ -69,7 +69,7 @@ class HaarTable:
     def _tile_windows(self) -> int:
         """How many windows are worked on together: their integral images stay in the cache."""
         n_corners = (self.window.height + 1) * (self.window.width + 1)
-        n_tiles = -(-len(self.images) * n_corners // self.backend.search_cells)
+        n_tiles = -(-len(self.images) * n_corners // self.backend.sort_cells)
         return -(-len(self.images) // n_tiles)
 
     @cached_property
@@ -88,7 +88,7 @@ class HaarTable:
 
     def _values(self, features: np.ndarray, integrals: Callable[[int], IntegralImages], run: Any) -> Array:
         xp, n_windows, n_features = self.backend.xp, len(self.images), len(features)
-        width = max(1, self.backend.search_cells // self._tile_windows)
+        width = max(1, self.backend.sort_cells // self._tile_windows)
         parts = [slice(first, min(first + width, n_features)) for first in range(0, n_features, width)]
 
         def fill(top: int) -> None:

@@ -55,7 +55,8 @@ class HaarFeatures(DescribesFeatures, TransformerMixin, BaseEstimator):
         "feature_types": [str, "array-like", None],
         "normalize": ["boolean"],
         "features": ["array-like", None],
-    } | {name: BaseAdaBoost._parameter_constraints[name] for name in ("device", "n_jobs")}
+        **{name: BaseAdaBoost._parameter_constraints[name] for name in ("device", "n_jobs")},
+    }
 
     def __init__(
         self,

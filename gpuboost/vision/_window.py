@@ -93,7 +93,10 @@ class Window:
 
     @cached_property
     def _type_start(self) -> list[int]:
-        counts = [int(n_heights.sum()) * int(n_widths.sum()) for n_heights, n_widths in self._sizes]
+        counts = [
+            _count_spans(self.height, down) * _count_spans(self.width, across)
+            for down, across in map(_GRIDS.__getitem__, self.feature_types)
+        ]
         return [sum(counts[:kind]) for kind in range(len(counts) + 1)]
 
     def _locate(self, features: np.ndarray) -> np.ndarray:
@@ -137,6 +140,12 @@ class DescribesFeatures:
         if not isinstance(feature, Integral) or not 0 <= feature < len(numbers):
             raise ValueError(f"feature must be an integer from 0 to {len(numbers) - 1:,}, got {feature!r}.")
         return window, int(numbers[feature])
+
+
+def _count_spans(length: int, n_cells: int) -> int:
+    """Return in how many places and sizes a line of equal cells fits in `length` pixels."""
+    largest = length // n_cells
+    return largest * (length + 1) - n_cells * largest * (largest + 1) // 2
 
 
 def _signs(name: str) -> np.ndarray:
