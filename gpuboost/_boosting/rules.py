@@ -37,6 +37,7 @@ class Verdict(NamedTuple):
     error: Array  # exactly 0 only for a perfect learner
     weight: Array
     failed: Array  # no better than chance
+    normaliser: Array  # the factor by which the round changed the training loss; 1 in regression
     squares: Array  # the sum of the rows' squared weights afterwards
 
 
@@ -46,6 +47,7 @@ class ClassRule(ABC):
     default_criterion = "gini"
     one_class_per_leaf = False
     votes_per_log_odds = 1.0  # the lead in votes that stands for a log-odds of 1
+    cooling: float  # see `temperatures`
 
     def __init__(self, n_classes: int, learning_rate: float = 1.0) -> None:
         self.n_labels = self.n_outputs = n_classes
@@ -66,8 +68,8 @@ class ClassRule(ABC):
         outputs = self.outputs(xp, mass) if leaves.outputs is None else leaves.outputs
         error, weight, failed = self.judge(xp, mass, outputs)
         factors = self.factors(xp, outputs * weight)
-        squares = weights.multiply(units, self.rows_by_channel(xp, leaves.counts), factors)
-        return Verdict(outputs, error, weight, failed, squares)
+        normaliser, squares = weights.multiply(units, self.rows_by_channel(xp, leaves.counts), factors)
+        return Verdict(outputs, error, weight, failed, normaliser, squares)
 
     def factors(self, xp: Namespace, votes: Array) -> Array:
         return xp.exp(xp.maximum(xp.minimum(self.exponents(xp, votes), LARGEST_EXPONENT), -LARGEST_EXPONENT))
@@ -75,11 +77,14 @@ class ClassRule(ABC):
     def rows_by_channel(self, xp: Namespace, counts: Array) -> Array:
         return counts
 
-    @abstractmethod
-    def vote_sizes(
-        self, outputs: np.ndarray, cover: np.ndarray, starts: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the spread and strength (see `Model`) of learners whose leaves begin at `starts`."""
+    def temperatures(self, progress: np.ndarray) -> np.ndarray:
+        """Return what to divide the votes by after each round, given each one's fall in the log of the loss.
+
+        Weak votes estimate log-odds as they are, but strong ones pile up far beyond that. The form
+        and the constants are fitted to test log-loss; see docs/algorithms.md.
+        """
+        excess = self.cooling * np.cumsum(progress) / np.log(max(self.n_labels, 2))
+        return self.votes_per_log_odds * np.maximum(excess, 1) ** 0.8
 
     @abstractmethod
     def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
@@ -110,6 +115,7 @@ class Samme(ClassRule):
     """Zhu, Zou, Rosset and Hastie (2009); for two classes, Freund and Schapire's discrete AdaBoost."""
 
     one_class_per_leaf = True
+    cooling = 0.6
 
     def outputs(self, xp: Namespace, mass: Array) -> Array:
         return xp.astype(_top_class(xp, mass, TIE), xp.float64)
@@ -125,11 +131,6 @@ class Samme(ClassRule):
     def exponents(self, xp: Namespace, votes: Array) -> Array:
         return xp.sum(votes, axis=1, keepdims=True) / self.n_labels - votes
 
-    def vote_sizes(
-        self, outputs: np.ndarray, cover: np.ndarray, starts: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return np.ones(len(starts)), np.full(len(starts), 0.5 if self.n_labels == 2 else 1.0)
-
     def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
         return earlier_spread + float(self.log_odds(np, _PERFECT_ERROR))
 
@@ -144,12 +145,6 @@ class RealRule(ClassRule):
         loss = xp.sum(mass * self.factors(xp, outputs))
         return error, xp.full((), self.learning_rate, dtype=xp.float64), loss >= 1 - TIE
 
-    def vote_sizes(
-        self, outputs: np.ndarray, cover: np.ndarray, starts: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        spread = np.maximum.reduceat(np.ptp(outputs, axis=1), starts)
-        return spread, np.sqrt(np.add.reduceat(cover * outputs.var(axis=1), starts)) / self.votes_per_log_odds
-
     def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
         least_lead = np.diff(np.sort(outputs, axis=1)[:, -2:], axis=1).min()
         return max(self.learning_rate, earlier_spread * (1 + 1e-6) / max(least_lead, TIE))
@@ -163,6 +158,7 @@ class SammeR(RealRule):
     """SAMME.R (Zhu, Rosset, Zou and Hastie, 2006)."""
 
     smoothing = 1e-5  # more than MH needs: one absent class would otherwise drown out the rest
+    cooling = 1.0
 
     def __init__(self, n_classes: int, learning_rate: float = 1.0) -> None:
         super().__init__(n_classes, learning_rate)
@@ -185,6 +181,7 @@ class RealMH(RealRule):
     default_criterion = "normaliser"
     smoothing = 1e-8
     votes_per_log_odds = 0.5
+    cooling = 2.5
 
     def __init__(self, n_classes: int, learning_rate: float = 1.0) -> None:
         super().__init__(n_classes, learning_rate)
@@ -211,7 +208,6 @@ class R2:
     """AdaBoost.R2 (Drucker, 1997), on a target that `centre` and `radius` map into [-1, 1]."""
 
     n_labels = n_outputs = 1
-    votes_per_log_odds = 1.0
     one_class_per_leaf = False
     channel_of = np.array([[0], [1]])
 
@@ -248,7 +244,7 @@ class R2:
         most_growth = error + (1.0 - error) * xp.exp(-step)  # the exponential lies under its chord
         squares = weights.multiply(_factors, (self, step), most_growth)
         outputs = means[:, None] * self.radius + self.centre
-        return Verdict(outputs, error, weight, error >= 0.5 - TIE, squares)
+        return Verdict(outputs, error, weight, error >= 0.5 - TIE, xp.ones_like(error), squares)
 
     def scaled(self, values: Array) -> Array:
         return (values - self.centre) / (self.radius or 1.0)
@@ -260,11 +256,6 @@ class R2:
 
     def exponents(self, losses: Array, weight: Array) -> Array:
         return (losses - 1.0) * weight
-
-    def vote_sizes(
-        self, outputs: np.ndarray, cover: np.ndarray, starts: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return np.ones(len(starts)), np.ones(len(starts))
 
     def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
         # Over half of all the weight makes it the median; a mean needs nearly all.

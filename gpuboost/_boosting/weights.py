@@ -54,8 +54,8 @@ class ClassWeights(Weights):
         self._add_up_all_rows()
         self.scale = xp.asarray(unit / (unit * to_host(self.histogram[:n_channels, 0])).sum())
 
-    def multiply(self, units: Array, counts: Array, factors: Array) -> Array:
-        """Multiply and normalise. Return the sum of the rows' squared weights.
+    def multiply(self, units: Array, counts: Array, factors: Array) -> tuple[Array, Array]:
+        """Multiply and normalise. Return the normaliser and the sum of the rows' squared weights.
 
         All arguments are (n_leaves, n_channels). The factor of a channel's most populous leaf
         goes into its scale, so only the rows of the other leaves change.
@@ -68,7 +68,7 @@ class ClassWeights(Weights):
         normaliser = xp.sum(grown * self.scale)
         self.scale = xp.maximum(self.scale * (common / normaliser), _LEAST_SCALE)
         changes, scale = self.with_counts(factors / common, 1.0), self.with_counts(self.scale, 0.0)
-        return self.rows.reweight(changes, scale, self.histogram)
+        return normaliser, self.rows.reweight(changes, scale, self.histogram)
 
 
 class RowWeights(Weights):

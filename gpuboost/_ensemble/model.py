@@ -42,7 +42,7 @@ class Model:
 
     - weight, error, effective_samples and, after a fit with validation rows, validation_error
     - spread: the largest lead that the unweighted learner gives one class over another
-    - strength: the typical size of the weighted learner's votes, which sets the temperature
+    - progress: the fall in the logarithm of the training loss, which sets the temperature
     """
 
     algorithm: str  # "SAMME", "SAMME.R", "MH" or "R2"
@@ -84,7 +84,9 @@ class Model:
         learners, rounds = zip(*([(self.learners, self.rounds)] if len(self) else []), *pieces, strict=True)
         if len(learners) == 1:
             return replace(self, learners=learners[0], rounds=rounds[0])
-        joined = {name: np.concatenate([part[name] for part in rounds]) for name in rounds[-1]}
+        joined = {
+            name: np.concatenate([part[name] for part in rounds]) for name in rounds[-1] if name in rounds[0]
+        }
         return replace(self, learners=type(learners[0]).concatenate(learners), rounds=joined)
 
     def read(self, X: Any, owner: str) -> Any:
@@ -163,10 +165,8 @@ class Model:
 
     @cached_property
     def _temperatures(self) -> np.ndarray:
-        """After each round. Weak votes estimate log-odds as they are, and so does a first learner's;
-        strong ones pile up far beyond that, and are cooled by their Euclidean norm."""
-        norm = np.sqrt(np.cumsum(self.rounds["strength"] ** 2))
-        return self.calibration * np.clip(norm, 1, np.arange(1, len(self) + 1)) * self.rule.votes_per_log_odds
+        assert not isinstance(self.rule, R2)
+        return self.calibration * self.rule.temperatures(self.rounds["progress"])
 
     @cached_property
     def _work_per_row(self) -> float:

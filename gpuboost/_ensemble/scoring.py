@@ -82,7 +82,7 @@ class ForestScorer:
     def _sum_block(self, codes: Array) -> Array:
         out = self.xp.zeros((self.n_outputs, codes.shape[1]), dtype=self.xp.float64)
         if self._by_steps:
-            self.backend.add_steps(codes, *self._steps, out)
+            self.backend.add_steps(codes, *self.steps, out)
         else:
             self.backend.add_trees(codes, self._weighted, 0, len(self.weights), out)
         return out
@@ -103,7 +103,7 @@ class ForestScorer:
         return CodedTrees(*(self.xp.asarray(np.require(array, requirements=["C", "W"])) for array in arrays))
 
     @cached_property
-    def _weighted_values(self) -> np.ndarray:
+    def weighted_values(self) -> np.ndarray:
         """Rounded to a grid on which every sum is exact, so that no order of adding changes a tie."""
         values = self.forest.value * self.weights[self.forest.tree_of_node, None]
         bound = np.maximum.reduceat(np.abs(values).max(axis=1), self.forest.tree_start[:-1]).sum()
@@ -112,7 +112,7 @@ class ForestScorer:
 
     @cached_property
     def _weighted(self) -> CodedTrees:
-        return self._coded(self.forest.column, self._weighted_values)
+        return self._coded(self.forest.column, self.weighted_values)
 
     @cached_property
     def _ranked(self) -> tuple[CodedTrees, Array, Any]:
@@ -128,7 +128,7 @@ class ForestScorer:
         return self._coded(rank, forest.value), self.xp.asarray(weights), ranked
 
     @cached_property
-    def _steps(self) -> tuple[Array, Array]:
+    def steps(self) -> tuple[Array, Array]:
         """Return where each feature's steps start, and the (n_codes, n_outputs) sums of its stumps."""
         forest, start = self.forest, starts_of(self.bins.n_codes)
         roots = forest.tree_start[:-1]
@@ -139,8 +139,8 @@ class ForestScorer:
 
         def add(node: np.ndarray, sign: Any, begin: np.ndarray, stop: np.ndarray) -> None:
             columns = forest.column[node, None] + np.arange(forest.value.shape[1])
-            np.add.at(rises, (begin[:, None], columns), sign * self._weighted_values[node])
-            np.add.at(rises, (stop[:, None], columns), -sign * self._weighted_values[node])
+            np.add.at(rises, (begin[:, None], columns), sign * self.weighted_values[node])
+            np.add.at(rises, (stop[:, None], columns), -sign * self.weighted_values[node])
 
         add(right, 1, first, end)
         for node, sign in ((left, 1), (right, -1)):

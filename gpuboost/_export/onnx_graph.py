@@ -107,7 +107,7 @@ def _add_sums(graph: _Graph, model: Model) -> str:
     forest, n_outputs = model.learners, model.rule.n_outputs
     assert isinstance(forest, Forest)
     # These add up exactly in any order, so a tie of votes is a tie in every runtime.
-    values = ForestScorer(forest, model.weights, n_outputs, Backend())._weighted_values
+    values = ForestScorer(forest, model.weights, n_outputs, Backend()).weighted_values
     return _add_trees(graph, forest, values, forest.column, n_outputs)
 
 

@@ -14,6 +14,7 @@ from sklearn.tree import (
     ExtraTreeRegressor,
 )
 
+from gpuboost._boosting.rules import R2
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model, StopReason
 from gpuboost._inputs.schema import Schema
@@ -39,10 +40,11 @@ def model_of(fitted: Any) -> Model:
     weight[0] = weight[0] or 1.0
     reason = StopReason.NO_BETTER_THAN_CHANCE if failed else StopReason.N_ESTIMATORS
 
-    leaves = np.flatnonzero(forest.feature == LEAF)
-    outputs, starts = forest.outputs(model.rule.n_outputs), np.searchsorted(leaves, forest.tree_start[:-1])
-    spread, strength = model.rule.vote_sizes(outputs[leaves], forest.cover[leaves], starts)
-    rounds = {"weight": weight, "error": error, "spread": spread, "strength": strength * weight}
+    rounds = {"weight": weight, "error": error, "spread": np.ones(len(forest)), "progress": 0 * weight}
+    if not isinstance(rule := model.rule, R2):
+        # A learner's vote for class 0 is right in the first channel and wrong in the last.
+        factors = rule.factors(np, weight[:, None] * (np.arange(rule.n_outputs) == 0))
+        rounds["progress"] = -np.log((1 - error) * factors[:, 0] + error * factors[:, -1])
     model = replace(model, rounds=rounds, stop_reason=reason if error[-1] else StopReason.PERFECT_FIT)
     try:
         check_model(model)

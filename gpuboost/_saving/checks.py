@@ -104,12 +104,13 @@ def _check_window(settings: dict[str, Any], n_features: int) -> None:
 
 def _check_rounds(rounds: dict[str, np.ndarray], n_rounds: int) -> None:
     require(n_rounds >= 1, "at least one round")
-    require(type(rounds) is dict and rounds.keys() >= {"weight", "error", "spread", "strength"}, "the rounds")
+    require(type(rounds) is dict and rounds.keys() >= {"weight", "error", "spread", "progress"}, "the rounds")
     for name, values in rounds.items():
         require(_is_array(values, np.float64) and len(values) == n_rounds, f"a float64 {name} for each round")
-    for name in ("weight", "spread", "strength"):
+    for name in ("weight", "spread"):
         # The upper bound keeps their sums and squares finite.
         require(_within(rounds[name], 0, 1e150), f"each round's {name} to be finite and not negative")
+    require(_within(rounds["progress"], -1e3, 1e3), "each round's progress to be within 1000 of zero")
     require(rounds["weight"][0] > 0, "a first learner with some weight")
 
 

@@ -220,7 +220,7 @@ class Training:
         return loss > 100 * len(self.rule.channel_of)  # every lane starts with a loss of 1
 
     def _warn_of_trouble(self, model: Model) -> None:
-        recent = model.rounds["effective_samples"][-20:]
+        recent = model.rounds.get("effective_samples", np.empty(0))[-20:]
         # Strong learners also pile the weight on a few rows, but then get those rows right.
         is_stuck = len(recent) >= 5 and np.median(model.rounds["error"][-20:]) > 0.1
         if self._diverges(model):

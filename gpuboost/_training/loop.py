@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpuboost._arrays import concat_on_host
-from gpuboost._boosting.rules import Leaves, Rule, Verdict
+from gpuboost._boosting.rules import Leaves, RealRule, Rule, Verdict
 from gpuboost._ensemble.model import Model, StopReason
 from gpuboost.backends.bins import starts_of
 
 _RESIDENT_ROUNDS = 32  # how far a GPU runs ahead of the host
+_PERFECT_PROGRESS = 3.0  # about that of a learner that is wrong once in a thousand
 _MOST_PENDING_VALUES = 1 << 18
 
 
@@ -98,7 +99,7 @@ class Booster:
             return
         records, counts, verdicts = zip(*self._pending, strict=True)
         outputs, *scalars = zip(*verdicts, strict=True)
-        error, weight, failed, squares = (concat_on_host(values) for values in scalars)
+        error, weight, failed, normaliser, squares = (concat_on_host(values) for values in scalars)
         n_kept, reason = len(error), None
         if len(ends := np.flatnonzero(failed | (error == 0))):
             n_kept = int(ends[0]) + 1
@@ -111,14 +112,16 @@ class Booster:
             leaf_start = starts_of(np.array([part.shape[0] for part in counts[:n_kept]]))
             rows = concat_on_host(counts[:n_kept]).sum(axis=1)
             cover, votes = rows / rows[: leaf_start[1]].sum(), concat_on_host(outputs[:n_kept])
-            weight = weight[:n_kept]
-            spread, strength = self.rule.vote_sizes(votes, cover, leaf_start[:-1])
+            weight, progress = weight[:n_kept], -np.log(normaliser[:n_kept])
+            spread = np.ones(n_kept)
+            if isinstance(self.rule, RealRule):
+                spread = np.maximum.reduceat(np.ptp(votes, axis=1), leaf_start[:-1])
             if reason == StopReason.PERFECT_FIT:
                 last_votes = votes[leaf_start[-2] :][cover[leaf_start[-2] :] > 0]
                 weight[-1] = self.rule.perfect_weight(self._spread + weight[:-1] @ spread[:-1], last_votes)
-                strength[-1] = 0.0
+                progress[-1] = min(progress[-1], _PERFECT_PROGRESS)
             rounds = {"weight": weight, "error": error[:n_kept], "effective_samples": 1 / squares[:n_kept]}
-            rounds |= {"spread": spread, "strength": strength * weight}
+            rounds |= {"spread": spread, "progress": progress}
             pieces.append((self.learner.keep(records[:n_kept], leaf_start, votes, cover), rounds))
             self._spread += weight @ spread
         self._pending, self._pieces = [], self._pieces + pieces

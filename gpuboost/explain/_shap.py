@@ -51,7 +51,7 @@ def shap_values(model: Any, X: Any, *, features: Any = None) -> tuple[np.ndarray
     with backend.activated():
         scorer, base = centred_scorer(fitted, backend, "shap_values")
         if scorer.forest.depth.max() <= 1:
-            start, steps = map(to_host, scorer._steps)
+            start, steps = map(to_host, scorer.steps)
             write = partial(_write_steps, start, steps)
             block_rows = max(16, _BLOCK_CELLS // len(scorer.features))
         else:

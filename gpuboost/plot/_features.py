@@ -169,7 +169,7 @@ def _draw_feature(
     schema = model_of(estimator).schema
     cuts, steps = np.empty(0), np.zeros((2, len(colors)))  # steps: missing, then one for each bin
     if feature in scorer.features:
-        used, (start, all_steps), bins = np.searchsorted(scorer.features, feature), scorer._steps, scorer.bins
+        used, (start, all_steps), bins = np.searchsorted(scorer.features, feature), scorer.steps, scorer.bins
         steps = all_steps[start[used] : start[used + 1]]
         cuts = bins.edges[bins.edge_start[used] : bins.edge_start[used + 1]]
         cuts = cuts[np.isfinite(cuts)]
