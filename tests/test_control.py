@@ -275,7 +275,8 @@ def test_a_failed_refit_leaves_the_old_model_whole(monkeypatch):
 @every_classifier
 def test_a_fit_stops_when_nothing_is_left_to_learn(backend, algorithm):
     model = booster(algorithm).fit([[0]] * 3 + [[1]] * 3, [0, 0, 1, 1, 1, 0])
-    assert (len(model), model.stop_reason_) == (1, "no_better_than_chance")
+    n_rounds = 2 if algorithm == "SAMME.R" else 1  # its second round takes what smoothing left
+    assert (len(model), model.stop_reason_) == (n_rounds, "no_better_than_chance")
 
 
 @every_classifier

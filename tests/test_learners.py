@@ -65,10 +65,11 @@ def test_real_votes_follow_the_learners_probabilities(algorithm):
     model = booster(algorithm, estimator=LogisticRegression(C=100), n_estimators=3).fit(X, y)
     shares = np.array([fitted.predict_proba(X) for fitted in model])
     if algorithm == "MH":
-        votes = np.log(shares / (1 - shares)) / 2
+        votes = np.log((shares + 1e-8) / (1 - shares + 1e-8)) / 2
     else:
-        votes = 2 * (np.log(shares) - np.log(shares).mean(axis=2, keepdims=True))
-    assert_allclose(model.votes(X), votes.sum(axis=0), atol=1e-2)
+        logs = np.log(shares + 1e-5)
+        votes = 2 * (logs - logs.mean(axis=2, keepdims=True))
+    assert_allclose(model.votes(X), votes.sum(axis=0), atol=1e-9)
 
 
 def test_r2_on_a_learner_without_weights():

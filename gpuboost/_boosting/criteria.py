@@ -18,6 +18,11 @@ TINY = 1e-300
 
 def _error(xp: Namespace, left: Array, total: Array, left_weight: Array | None) -> Array:
     """The weight that is classified rightly when each side votes for its heaviest class."""
+    if left.shape[1] == 2:  # the same, less half the total, from the lead of one class over the other
+        half_lead = (total[:, 1, ...] - total[:, 0, ...]) * 0.5
+        lead = left[:, 1, ...] - left[:, 0, ...]
+        lead -= half_lead
+        return xp.maximum(xp.abs(lead), xp.abs(half_lead))
     score = xp.max(left, axis=1)
     score += xp.max(total - left, axis=1)
     return score

@@ -270,8 +270,10 @@ def _store_residuals(xp: Namespace, block: Block, means: Array) -> Array:
 
 
 def _store_losses(xp: Namespace, block: Block, rule: R2, worst: Array) -> Array:
-    block.scratch[...] = rule.losses(xp, block.scratch / worst)
-    return xp.sum(block.scratch * block.weights[0, :])
+    relative = block.scratch
+    relative *= 1 / worst
+    relative[...] = losses = rule.losses(xp, relative)
+    return xp.sum(losses * block.weights[0, :])
 
 
 def _factors(xp: Namespace, block: Block, rule: R2, step: Array) -> Array:

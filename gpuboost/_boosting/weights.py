@@ -46,6 +46,7 @@ class ClassWeights(Weights):
     def __init__(self, xp: Namespace, rows: Rows, channel_of: np.ndarray) -> None:
         n_channels = int(channel_of.max()) + 1
         super().__init__(xp, rows, n_channels)
+        self._channels = xp.arange(n_channels)
         totals = np.zeros(n_channels)
         for label, sums in rows.map(_lane_sums, len(channel_of)):
             totals[channel_of[:, label]] += to_host(sums)
@@ -62,7 +63,9 @@ class ClassWeights(Weights):
         """
         xp = self.xp
         grown = xp.sum(units * factors, axis=0)
-        common = xp.take_along_axis(factors, xp.argmax(counts, axis=0, keepdims=True), axis=0)[0, :]
+        common = xp.take(
+            xp.reshape(factors.T, (-1,)), xp.argmax(counts, axis=0) + self._channels * counts.shape[0]
+        )
         total = grown / common
         common = xp.where((total > _LOWEST_TOTAL) & (total < _HIGHEST_TOTAL), common, grown / _FRESH_TOTAL)
         normaliser = xp.sum(grown * self.scale)
@@ -108,9 +111,9 @@ def _one(xp: Namespace, block: Block) -> float:
 def _multiply_rows(
     xp: Namespace, block: Block, factors_of: Callable[..., Array], arguments: tuple, gain: Array
 ) -> tuple[Array, Array]:
-    weight = block.weights[0, :] * gain
+    weight, weighted_target = block.weights[0, :], block.weights[1, :]  # views
+    weight *= gain
     weight *= factors_of(xp, block, *arguments)
     weight += LEAST_WEIGHT
-    block.weights[0, :] = weight
-    block.weights[1, :] = weight * block.target
+    weighted_target[...] = weight * block.target
     return xp.sum(weight), xp.sum(weight * weight)

@@ -96,7 +96,8 @@ class ForestScorer:
 
     def _row_blocks(self, table: Table) -> list[slice]:
         n_rows = table.shape[0]
-        return [slice(top, min(top + self._block_rows, n_rows)) for top in range(0, n_rows, self._block_rows)]
+        n_blocks = 1 << ((n_rows - 1) // self._block_rows).bit_length()  # shared evenly among threads
+        return [slice(n_rows * b // n_blocks, n_rows * (b + 1) // n_blocks) for b in range(n_blocks)]
 
     def _coded(self, column: np.ndarray, value: np.ndarray) -> CodedTrees:
         arrays = self.forest.tree_start, self.forest.depth, self.tests, column, value

@@ -25,7 +25,9 @@ _CALIBRATIONS = np.exp2(np.arange(-15, 16) / 3)
 def top_class(votes: Array) -> Array:
     """Return the first class with the most votes in each row."""
     xp = namespace_of(votes)
-    # For two classes a comparison is several times faster than argmax.
+    if xp is np and votes.shape[0] < 256:
+        return votes.argmax(1)
+    # For many rows of two classes, a comparison is several times faster than argmax.
     return xp.astype(votes[:, 1] > votes[:, 0], xp.int64) if votes.shape[1] == 2 else xp.argmax(votes, axis=1)
 
 

@@ -25,7 +25,8 @@ _TILE = (binning.TILE_COLUMNS, binning.TILE_ROWS + 8)  # padded against cache al
 
 
 class CpuBackend(Backend):
-    predict_cells = 1 << 21
+    search_cells = 1 << 18
+    predict_cells = 1 << 20
 
     def __init__(self, n_jobs: int | None = None) -> None:
         super().__init__(np)
@@ -38,7 +39,7 @@ class CpuBackend(Backend):
         return map_on_threads(function, items, count_threads(self.n_jobs))
 
     def cells_per_row(self, n_leaf_values: int) -> int:
-        return n_leaf_values // 2  # none, but a block should not take longer than this much reading
+        return n_leaf_values // 4  # none, but a block should not take longer than this much reading
 
     def cells(self, bins: Bins) -> Cells:
         return CpuCells(bins)
@@ -125,13 +126,14 @@ class CpuBackend(Backend):
     def tree_medians(
         self, codes: Array, trees: CodedTrees, weights: Array, first: int, ranked: tuple[Array, Array]
     ) -> Array:
-        count = min(prediction.TILE_ROWS // 2 + 16, codes.shape[1])
+        n_words = len(ranked[0]) // 64 + 2 if first + 1 < len(weights) else 1  # of a row's set of ranks
+        count = max(1, min(prediction.TILE_ROWS // 2 + 16, codes.shape[1], (1 << 17) // n_words))
         out = np.empty((len(weights) - first, codes.shape[1]))
         scratch = (
             np.empty(count, np.uint8),
             np.empty((len(weights), count), np.int32),
             np.empty((3, count), np.int64),
         )
-        members = np.zeros(len(ranked[0]) // 64 + 2, np.uint64)
+        members = np.empty((count, n_words), np.uint64)
         prediction.tree_medians(codes, *trees[:4], *ranked, weights, first, out, *scratch, members)
         return out

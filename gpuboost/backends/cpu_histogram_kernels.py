@@ -1,7 +1,7 @@
 """numba kernels that add rows into histograms.
 
 `runs` is (n_runs, 3): the label, start and stop of some rows. Codes come as dense `panels`, or as
-lists: row i's `cells` in part p of the features begin at `list_start[i * n_parts + p]`. Indices
+lists: row i's `cells` in part p of the features begin at `list_start[p * n_rows + i]`. Indices
 are cast to unsigned in inner loops, which spares numba's test for negative ones.
 """
 
@@ -41,16 +41,15 @@ def _add_panel(codes: Array, offsets: Array, entries: Array, count: int, in_pair
 
 @helper
 def _add_lists(
-    list_start: Array, n_parts: int, cells: Array, entries: Array, count: int, in_pairs: bool, sums: Array
+    list_start: Array, cells: Array, entries: Array, count: int, in_pairs: bool, sums: Array
 ) -> None:
     rows = entries[0]
     for e in range(count):
-        prefetch(list_start, rows[uint64(e + 12)] * n_parts)
-        ahead = list_start[uint64(rows[uint64(min(e + 4, count - 1))] * n_parts)]
-        for line in range(6):
+        prefetch(list_start, rows[uint64(e + LOOK_AHEAD)])
+        ahead = list_start[uint64(rows[uint64(min(e + 6, count - 1))])]
+        for line in range(4):
             prefetch(cells, ahead + 16 * line)
-        at = uint64(rows[e] * n_parts)
-        row = cells[uint64(list_start[at]) : uint64(list_start[at + uint64(1)])]
+        row = cells[uint64(list_start[uint64(rows[e])]) : uint64(list_start[uint64(rows[e] + 1)])]
         plane, value = sums[uint64(entries[1, e]) :], entries[2, e]
         if in_pairs:
             second = entries[3, e]
@@ -105,55 +104,57 @@ def accumulate(
     whose cells are left interleaved. The last three arguments are scratch space.
     """
     n_cells, reweights, width = cell_start[-1], len(factors) > 0, panels.shape[2]
-    n_leaves, n_parts = len(factors) if reweights else len(plane_of), (len(list_start) - 1) // len(leaf)
+    n_leaves = len(factors) if reweights else len(plane_of)
     rows, places, units, second_units = entries[0], entries[1], entries[2], entries[3]
-    for run in range(len(runs)):
-        label, start, stop = runs[run, 0], runs[run, 1], runs[run, 2]
-        run_leaf = leaf[start:stop]
-        for lane in range(len(channel_of)):
-            channel, run_weights, n_chosen = channel_of[lane, label], weights[lane, start:stop], 0
+    for lane in range(len(channel_of)):
+        if pairs_first_lanes and lane == 1:
+            continue
+        in_pairs, lane_weights, count = pairs_first_lanes and lane == 0, weights[lane], 0
+        for run in range(len(runs)):
+            label, start, stop = runs[run, 0], runs[run, 1], runs[run, 2]
+            channel, first, n_chosen = channel_of[lane, label], count, 0
             for k in range(n_leaves):
                 is_chosen[k] = factors[k, channel] != 1.0 if reweights else plane_of[k, channel] >= 0
                 n_chosen += is_chosen[k]
-            if n_chosen == 0 or (pairs_first_lanes and lane == 1):
-                continue
-            in_pairs, count = pairs_first_lanes and lane == 0, 0
-            for i in range(stop - start):
+            for i in range(start, stop if n_chosen else start):
                 rows[uint64(count)] = i
-                count += is_chosen[uint64(run_leaf[i])]
+                count += is_chosen[uint64(leaf[uint64(i)])]
             if reweights:
                 place, total = channel * n_cells, 0
-                for e in range(count):
+                for e in range(uint64(first), uint64(count)):
                     row = uint64(rows[e])
-                    weight = run_weights[row]
-                    changed = max(weight * factors[uint64(run_leaf[row]), uint64(channel)], LEAST_WEIGHT)
+                    weight = lane_weights[row]
+                    changed = max(weight * factors[uint64(leaf[row]), uint64(channel)], LEAST_WEIGHT)
                     places[e], units[e] = place, _units(changed) - _units(weight)
                     total += units[e]
                     if commits:
-                        run_weights[row] = changed
+                        lane_weights[row] = changed
                 if commits:
                     sums[place] += total
+                    if lane == len(channel_of) - 1:
+                        squares[run] = _sum_of_squares(
+                            weights, start, stop, channel_of[:, label], scale, row_weights
+                        )
             else:
-                for e in range(count):
+                for e in range(uint64(first), uint64(count)):
                     row = uint64(rows[e])
-                    places[e] = plane_of[uint64(run_leaf[row]), uint64(channel)] * n_cells
-                    units[e] = _units(run_weights[row])
+                    places[e] = plane_of[uint64(leaf[row]), uint64(channel)] * n_cells
+                    units[e] = _units(lane_weights[row])
                     if in_pairs:
-                        second_units[e] = _units(weights[1, uint64(start) + row])
+                        second_units[e] = _units(weights[1, row])
                     if commits:
                         sums[uint64(places[e])] += units[e]
                         if in_pairs:
                             sums[uint64(places[e] + 1)] += second_units[e]
+            if run + 1 < len(runs) and count + len(row_weights) + LOOK_AHEAD < len(rows):
+                continue  # the more rows at a time, the more use of a part's cells while they are cached
             for part in range(first_part, last_part):
+                offsets = cell_start[part * width : min(part * width + width, len(cell_start) - 1)]
                 if len(list_start):
-                    _add_lists(
-                        list_start[start * n_parts + part :], n_parts, cells, entries, count, in_pairs, sums
-                    )
+                    _add_lists(list_start[part * len(leaf) :], cells, entries, count, in_pairs, sums)
                 else:
-                    offsets = cell_start[part * width : min(part * width + width, len(cell_start) - 1)]
-                    _add_panel(panels[part, start:], offsets, entries, count, in_pairs, sums)
-        if reweights and commits:
-            squares[run] = _sum_of_squares(weights, start, stop, channel_of[:, label], scale, row_weights)
+                    _add_panel(panels[part], offsets, entries, count, in_pairs, sums)
+            count = 0
 
 
 @kernel
@@ -181,25 +182,23 @@ def list_cells(
     row_cells: Array,
 ) -> None:
     """List the cells of the codes that differ from `usual`. With no `cells`, write the lists' lengths."""
-    n_panels, width = panels.shape[0], panels.shape[2]
-    n_parts = -(-n_panels // panels_per_part)
-    for top in range(start, stop, 64):
-        for part in range(n_parts):
-            for i in range(top, min(top + 64, stop)):
-                count = 0
-                for panel in range(part * panels_per_part, min((part + 1) * panels_per_part, n_panels)):
-                    row, own_usual = panels[panel, i], usual[panel * width : (panel + 1) * width]
-                    offsets = cell_start[panel * width :]
-                    if len(cells):
-                        for j in range(len(own_usual)):
-                            row_cells[uint64(count)] = offsets[j] + row[j]
-                            count += row[j] != own_usual[j]
-                    else:
-                        for j in range(len(own_usual)):
-                            count += row[j] != own_usual[j]
+    n_panels, n_rows, width = panels.shape
+    for part in range(-(-n_panels // panels_per_part)):
+        for i in range(start, stop):
+            count = 0
+            for panel in range(part * panels_per_part, min((part + 1) * panels_per_part, n_panels)):
+                row, own_usual = panels[panel, i], usual[panel * width : (panel + 1) * width]
+                offsets = cell_start[panel * width :]
                 if len(cells):
-                    listed = cells[list_start[i * n_parts + part] :]
-                    for j in range(count):
-                        listed[j] = row_cells[j]
+                    for j in range(len(own_usual)):
+                        row_cells[uint64(count)] = offsets[j] + row[j]
+                        count += row[j] != own_usual[j]
                 else:
-                    list_start[i * n_parts + part + 1] = count
+                    for j in range(len(own_usual)):
+                        count += row[j] != own_usual[j]
+            if len(cells):
+                listed = cells[list_start[part * n_rows + i] :]
+                for j in range(count):
+                    listed[j] = row_cells[j]
+            else:
+                list_start[part * n_rows + i + 1] = count

@@ -14,7 +14,7 @@ NO_LISTS = SparseCodes(np.empty(0, np.int64), np.empty(0, np.uint32), np.empty(0
 _MOST_COPIED_BYTES = 1 << 29
 _MOST_LISTED_SHARE = 0.28  # four bytes each, so the lists take about as much memory as the codes
 _LEAST_CELLS_TO_LIST = 1 << 20
-_PART_CELLS = 1 << 16  # a part's histogram stays in the second-level cache
+_PART_CELLS = 1 << 14  # a part's histogram stays near the core
 
 
 def copy_columns(panels: np.ndarray, n_threads: int) -> np.ndarray:
@@ -34,7 +34,7 @@ def copy_columns(panels: np.ndarray, n_threads: int) -> np.ndarray:
 def list_unusual_codes(panels: np.ndarray, bins: Bins, n_threads: int) -> SparseCodes:
     """Return the codes other than each feature's usual one, as in images and one-hot columns, if few.
 
-    `row_start` has an entry for each part of the features in each row.
+    `row_start` goes through all the rows for each part of the features.
     """
     n_panels, n_rows, width = panels.shape
     if n_panels == 1 or not _LEAST_CELLS_TO_LIST <= panels.size <= _MOST_COPIED_BYTES:

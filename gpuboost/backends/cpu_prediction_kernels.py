@@ -42,15 +42,21 @@ def _descend(
         return
     for i in range(count):
         node[i] = first
-    for _ in range(depth):
-        n_moved = 0
+    flat_codes, flat_tests, n_rows = codes[0, top:], tests[0], uint64(codes.shape[1])
+    for level in range(depth):
         for i in range(count):
-            test = tests[uint64(node[i])]
-            value = int32(codes[uint64(test[0]), uint64(top + i)])
-            n_moved += test[4] != node[i]
-            node[i] = test[4] + (((value < test[1]) | (value > test[2])) & (value != test[3]))
-        if n_moved == 0:
-            break
+            at = uint64(node[i]) * uint64(5)
+            feature, low, high = flat_tests[at], flat_tests[at + uint64(1)], flat_tests[at + uint64(2)]
+            value = int64(flat_codes[uint64(feature) * n_rows + uint64(i)])
+            # Sign bits in place of comparisons, which the compiler would turn into branches.
+            is_outside, is_other = (value - low) | (high - value), -(value ^ flat_tests[at + uint64(3)])
+            node[i] = flat_tests[at + uint64(4)] - ((is_outside & is_other) >> 63)
+        if level % 8 == 7:
+            n_unfinished = 0
+            for i in range(count):
+                n_unfinished += tests[uint64(node[i]), 4] != node[i]
+            if n_unfinished == 0:
+                break
 
 
 @kernel
@@ -136,6 +142,32 @@ def _previous_member(members: Array, rank: int) -> int:
     return (word << 6) + 63 - int64(leading_zeros(bits))
 
 
+@helper
+def _settle(members: Array, weight: Array, count: int, median: Array, balance: Array, rows: Array) -> None:
+    """Move each median until `balance`, the weight at or below it less that above, is only just positive.
+
+    Listing the rows that have to move spares a branch that could not be predicted.
+    """
+    for upward in (True, False):
+        n_moving = uint64(0)
+        for i in range(count):
+            rows[n_moving] = i
+            n_moving += uint64(balance[i] < 0 if upward else balance[i] >= 2 * weight[uint64(median[i])])
+        while n_moving:
+            n_listed, n_moving = int64(n_moving), uint64(0)
+            for e in range(n_listed):
+                row = uint64(rows[e])
+                rows[n_moving] = row
+                if upward:
+                    median[row] = _next_member(members[row], median[row])
+                    balance[row] += 2 * weight[uint64(median[row])]
+                    n_moving += uint64(balance[row] < 0)
+                else:
+                    balance[row] -= 2 * weight[uint64(median[row])]
+                    median[row] = _previous_member(members[row], median[row])
+                    n_moving += uint64(balance[row] >= 2 * weight[uint64(median[row])])
+
+
 @kernel
 def tree_medians(
     codes: Array,
@@ -158,6 +190,7 @@ def tree_medians(
     for tree in range(first + 1):
         total += weights[tree]
     median, reached, bound = work[0], work[1], work[2]
+    balance, unsettled = reached, bound  # their space is free by then
     for top in range(0, codes.shape[1], ranks.shape[1]):
         count = min(ranks.shape[1], codes.shape[1] - top)
         for tree in range(n_trees):
@@ -182,19 +215,18 @@ def tree_medians(
             step >>= 1
         for i in range(count):
             out[0, uint64(top + i)] = ranked_value[uint64(median[i])]
-        for i in range(count if first + 1 < n_trees else 0):
-            middle, balance = median[i], 0  # the weight at or below the median, less that above
-            for tree in range(n_trees):
-                rank = int64(ranks[tree, i])
-                members[uint64(rank >> 6)] |= uint64(1) << uint64(rank & 63)
-                balance += weights[tree] * (2 * (rank <= middle) - 1)
-                if tree > first:
-                    while balance < 0:
-                        middle = _next_member(members, middle)
-                        balance += 2 * ranked_weight[uint64(middle)]
-                    while balance >= 2 * ranked_weight[uint64(middle)]:
-                        balance -= 2 * ranked_weight[uint64(middle)]
-                        middle = _previous_member(members, middle)
-                    out[uint64(tree - first), uint64(top + i)] = ranked_value[uint64(middle)]
-            for tree in range(n_trees):
-                members[uint64(ranks[tree, i] >> 6)] = 0
+        if first + 1 == n_trees:
+            continue
+        for i in range(count):
+            balance[i] = 0
+            for word in range(members.shape[1]):
+                members[i, word] = 0
+        for tree in range(n_trees):
+            own, weight = ranks[tree], weights[tree]
+            for i in range(count):
+                members[i, uint64(own[i] >> 6)] |= uint64(1) << uint64(own[i] & 63)
+                balance[i] += weight if own[i] <= median[i] else -weight
+            if tree > first:
+                _settle(members, ranked_weight, count, median, balance, unsettled)
+                for i in range(count):
+                    out[uint64(tree - first), uint64(top + i)] = ranked_value[uint64(median[i])]

@@ -63,7 +63,12 @@ class CpuRows(LocalRows):
         self._run_rows = min(self.n_rows, 1 << (14 if len(self._panels) > 1 else 12))
         self._runs = self.runs(self._run_rows)
         self._entries = np.zeros(
-            (self._n_threads, 4, self._run_rows + histogram_kernels.LOOK_AHEAD + 1), np.int64
+            (
+                self._n_threads,
+                4,
+                (4 if self._n_parts > 1 else 1) * self._run_rows + histogram_kernels.LOOK_AHEAD + 1,
+            ),
+            np.int64,
         )
         self._row_weights = np.empty((self._n_threads, self._run_rows))
         self._dealt_runs = self._deal(min(self._n_threads, len(self._runs)))
@@ -109,8 +114,8 @@ class CpuRows(LocalRows):
     def _accumulate(self, plane_of: Array, factors: Array, scale: Array, histogram: Array) -> np.ndarray:
         """Threads take parts of the features, or else runs of the rows and a histogram of their own."""
         n_parts, squares = self._n_parts, np.zeros(len(self._runs))
-        n_affordable_copies = self.n_additions // (16 * histogram.size)
-        in_pairs = self.target is not None and n_affordable_copies > 0
+        n_affordable_copies = self.n_additions // (64 * histogram.size)
+        in_pairs = self.target is not None and self.n_additions > 16 * histogram.size
 
         def add(
             thread: int, runs: Array, parts: tuple[int, int], commits: bool, sums: Array, out: Array
