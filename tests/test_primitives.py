@@ -9,9 +9,9 @@ from oracle_cases import assert_identical, assert_same_model, booster, every_alg
 from gpuboost._binning.binner import Binner
 from gpuboost._binning.row_order import RowOrder
 from gpuboost._boosting import grow
-from gpuboost._boosting.rules import RealMH, Samme
+from gpuboost._boosting.rules import R2, RealMH, Samme
 from gpuboost._inputs.read import read_training_table
-from gpuboost.backends import cpu, cpu_training
+from gpuboost.backends import cpu, cpu_histograms, cpu_layouts, cpu_training
 from gpuboost.backends.codes import RowData
 from gpuboost.backends.cpu import CpuBackend
 from gpuboost.backends.portable import Backend
@@ -35,7 +35,10 @@ BLOCKS = {
 @pytest.fixture(autouse=True)
 def _threads_for_small_inputs(monkeypatch):
     monkeypatch.setattr(cpu, "_CELLS_PER_TASK", 256)
-    monkeypatch.setattr(cpu_training, "_ADDITIONS_PER_THREAD", 1)
+    monkeypatch.setattr(cpu_histograms, "ADDITIONS_PER_THREAD", 1)
+    monkeypatch.setattr(cpu_histograms, "_MOST_VECTOR_VALUES", 1000)
+    monkeypatch.setattr(cpu_layouts, "_LEAST_CELLS_TO_LIST", 1)
+    monkeypatch.setattr(cpu_layouts, "_PART_CELLS", 200)
     monkeypatch.setattr(cpu_training, "_ROUTED_ROWS_PER_THREAD", 1)
     monkeypatch.setattr(LocalRows, "block_rows", 128)
 
@@ -76,6 +79,7 @@ LAYOUTS = {
     "one panel": (9000, 5, 32, False),
     "three panels": (200, 70, 256, False),
     "no column copy": (200, 140, 8, False),
+    "mostly zeros": (3000, 130, 8, False),
     "uint16": (700, 3, None, False),
     "uint32": (66_000, 2, None, False),
     "sparse": (2000, 9, 16, True),
@@ -84,12 +88,15 @@ LAYOUTS = {
 
 def stored_rows(backend, layout, rule, is_weighted):
     n_rows, n_features, max_bins, is_sparse = LAYOUTS[layout]
-    X, y = problem("SAMME", n_rows=n_rows, n_features=n_features)
+    X, y = problem("SAMME", n_rows=n_rows, n_features=n_features, n_classes=max(rule.n_labels, 2))
+    y %= rule.n_labels
     X[::9, ::3], X[:, -1] = np.nan, np.round(X[:, -1])
+    if layout == "mostly zeros":
+        X[np.abs(X) < 1.25] = 0
     if is_sparse:
         X = scipy.sparse.csr_array(np.where(np.abs(X) < 1, 0, X))
     table, schema = read_training_table(X, None if is_sparse else [n_features - 1])
-    rng, order = np.random.default_rng(0), RowOrder.of(y, 3, np.arange(n_rows) % 500 != 3)
+    rng, order = np.random.default_rng(0), RowOrder.of(y, rule.n_labels, np.arange(n_rows) % 500 != 3)
     categories = {feature: len(values) for feature, values in schema.categories.items()}
     bins, codes = Binner(backend, order, y, None, max_bins, categories).bin(table)
     weights = np.exp2(rng.uniform(-5, 40, (len(rule.channel_of), order.n_rows)))
@@ -133,7 +140,11 @@ def training_steps(backend, *arguments):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize(("rule", "is_weighted"), [(Samme(3), False), (RealMH(3), True)], ids=["SAMME", "MH"])
+@pytest.mark.parametrize(
+    ("rule", "is_weighted"),
+    [(Samme(3), False), (RealMH(3), True), (RealMH(5), False), (R2("linear"), False)],
+    ids=["SAMME", "MH", "five lanes", "two lanes"],
+)
 def test_training_primitives(layout, rule, is_weighted):
     expected = list(training_steps(Backend(), layout, rule, is_weighted))
     for n_jobs in (1, 3):

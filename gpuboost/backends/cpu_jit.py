@@ -28,6 +28,11 @@ def helper(function: Callable[..., Any], **options: Any) -> Any:
     )(function)
 
 
+def inlined_helper(function: Callable[..., Any]) -> Any:
+    """Like `helper`, for one that returns a view, which numba allows here only if it is inlined."""
+    return helper(function, inline="always")
+
+
 def reordering_helper(function: Callable[..., Any]) -> Any:
     """Like `helper`, with floating-point sums taken in vector order."""
     return helper(function, fastmath={"reassoc"})
@@ -50,17 +55,17 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def add_pair(typing_context: Any, array: Any, pair: Any, first: Any, second: Any) -> Any:
-    """Add two int64 values to `array[2 * pair : 2 * pair + 2]` in one vector instruction."""
+def add_vector(typing_context: Any, sums: Any, place: Any, values: Any) -> Any:
+    """Add a tuple of int64 to `sums[place:]` in one vector instruction."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        vector_type = ir.VectorType(ir.IntType(64), 2)
-        address = builder.gep(builder.bitcast(data, vector_type.as_pointer()), [arguments[1]])
+        vector_type = ir.VectorType(ir.IntType(64), len(values))
+        data = context.make_array(sums)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), vector_type.as_pointer())
         vector = ir.Constant(vector_type, None)
-        for place, value in enumerate(arguments[2:]):
-            vector = builder.insert_element(vector, value, ir.IntType(32)(place))
+        for index, value in enumerate(cgutils.unpack_tuple(builder, arguments[2])):
+            vector = builder.insert_element(vector, value, ir.IntType(32)(index))
         builder.store(builder.add(builder.load(address, align=8), vector), address, align=8)
         return context.get_dummy_value()
 
-    return types.void(array, types.int64, types.int64, types.int64), generate
+    return types.void(sums, types.int64, values), generate

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numba import int32, int64, uint8, uint64
+from numba import int64, uint8, uint64
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from gpuboost._arrays import Array

@@ -35,6 +35,8 @@ def count_threads(n_jobs: int | None) -> int:
 
 def map_on_threads(function: Callable[[Any], Any], items: Sequence[Any], n_threads: int) -> list[Any]:
     """Return `function` of each item. The caller works too, so nested calls cannot deadlock."""
+    if n_threads == 1:
+        return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
     waiting = iter(range(len(items)))
 
