@@ -21,6 +21,7 @@ from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.model import Model, StopReason
 from gpuboost._fitted import FittedEstimator
 from gpuboost._inputs.read import read_table, read_training_table, return_like
+from gpuboost._inputs.schema import Schema
 from gpuboost._limits import MAX_BINS, MAX_DEPTH
 from gpuboost._training.evaluation import staged_row_weights
 from gpuboost._training.fit import Settings, Training
@@ -241,30 +242,32 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         return tree or self.estimator
 
     def _read_problem(self, data: FitData, is_builtin: bool, previous: Model | None, seed: Any) -> Problem:
-        owner, class_weight = type(self).__name__, getattr(self, "class_weight", None)
-        if previous is not None:
-            if isinstance(previous.learners, Forest) != is_builtin:
-                raise ValueError("warm_start cannot mix built-in trees with another estimator; fit afresh.")
-            table, schema = previous.read(data.X, owner), previous.schema
-        elif is_builtin:
-            table, schema = read_training_table(data.X, self.categorical_features)
-        else:
-            table, schema = read_foreign_table(data.X, None, owner)
+        table, schema = self._read_training_table(data.X, is_builtin, previous)
+        class_weight = getattr(self, "class_weight", None)
         if isinstance(self, ClassifierMixin):
             classes, train = read_classes(table, data.y, data.sample_weight, class_weight)
         else:
             classes, train = None, read_sample(table, None, data.y, data.sample_weight)
         if data.X_val is not None:
-            table = (
-                read_table(data.X_val, schema, owner)
-                if is_builtin
-                else read_foreign_table(data.X_val, schema, owner)[0]
-            )
+            table = self._read_validation_table(data.X_val, schema, is_builtin)
             validation = read_sample(table, classes, data.y_val, data.sample_weight_val, "_val", class_weight)
             return Problem(schema, classes, train, validation)
         if not self.early_stopping:
             return Problem(schema, classes, train)
         return Problem(schema, classes, *hold_out(train, self.validation_fraction, seed)).checked()
+
+    def _read_training_table(self, X: Any, is_builtin: bool, previous: Model | None) -> tuple[Any, Schema]:
+        if previous is not None:
+            if isinstance(previous.learners, Forest) != is_builtin:
+                raise ValueError("warm_start cannot mix built-in trees with another estimator; fit afresh.")
+            return previous.read(X, type(self).__name__), previous.schema
+        if is_builtin:
+            return read_training_table(X, self.categorical_features)
+        return read_foreign_table(X, None, type(self).__name__)
+
+    def _read_validation_table(self, X: Any, schema: Schema, is_builtin: bool) -> Any:
+        owner = type(self).__name__
+        return read_table(X, schema, owner) if is_builtin else read_foreign_table(X, schema, owner)[0]
 
     def _resume(self, previous: Model, start: Model) -> Model:
         if self.n_estimators < len(previous):

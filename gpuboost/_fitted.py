@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from os import PathLike
 from typing import Any, Self
 
@@ -104,8 +105,7 @@ class FittedClassifier(ClassifierMixin, FittedEstimator):
     def predict(self, X: Any) -> Array:
         """Return the class with the most votes for each row, of shape (n_rows,)."""
         model, table = self._read(X)
-        with model.on_device_of(table):
-            return return_like(labels_of(model, model.votes(table)), X)
+        return return_like(model.votes(table, partial(labels_of, model)), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the (weighted) share of the rows that are predicted rightly."""

@@ -100,7 +100,6 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
     }
 
     algorithm: str
-    min_weight_fraction_leaf = 0.0  # for subclasses that do not offer it
 
     def __init__(
         self,
@@ -186,8 +185,7 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
 
     def _final(self, X: Any, view: _View) -> Array:
         model, table = self._read(X)
-        with model.on_device_of(table):
-            return return_like(view(model, model.votes(table), len(model)), X)
+        return return_like(model.votes(table, lambda votes: view(model, votes, len(model))), X)
 
     def _staged(self, X: Any, view: _View) -> Iterator[Array]:
         model, table = self._read(X)

@@ -65,7 +65,7 @@ def test_sums(backend, shape, n_outputs, width):
     expected = oracle.Ensemble(trees, weights=weights).staged_votes(X).transpose(0, 2, 1)
     scorer = ForestScorer(forest, weights, n_outputs, backend)
     scorer._block_rows = 650
-    sums = on_host(scorer.sums(ArrayTable(X)))
+    sums = on_host(scorer.sums(ArrayTable(X), lambda sums: sums).T)
     staged = [on_host(stage) for stage in scorer.staged_sums(ArrayTable(X), 1)]
     assert_allclose(staged, expected[1:], atol=1e-11)
     assert_array_equal(sums, staged[-1])

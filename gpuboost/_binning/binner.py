@@ -5,22 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from gpuboost._arrays import Array
 from gpuboost._binning.quantiles import Distinct, choose_edges, merge_equal
 from gpuboost._binning.row_order import RowOrder
+from gpuboost._binning.sparse import even_blocks, sparse_codes, sparse_distinct
 from gpuboost._inputs.table import SparseTable, Table
 from gpuboost._limits import MAX_BINS
 from gpuboost.backends.bins import Bins, places_in_runs, starts_of
 from gpuboost.backends.codes import DenseCodes, SparseCodes
 from gpuboost.backends.portable import Backend
 
-_MOST_VALUES_TO_COLLECT = 1024
+MOST_VALUES_TO_COLLECT = 1024
 
 
 @dataclass
@@ -37,8 +36,8 @@ class Binner:
     def bin(self, table: Table) -> tuple[Bins, DenseCodes | SparseCodes]:
         if isinstance(table, SparseTable):
             columns = table.matrix.tocsc()
-            bins = self._assemble(self._sparse_parts(columns), table.shape[1])
-            return bins, sparse_codes(table.matrix, bins, self.order)
+            bins = self.assemble(self._sparse_parts(columns), table.shape[1])
+            return bins, sparse_codes(table.matrix, bins, self.order, self.backend)
         codes = self.empty_codes(table.shape[1])
         parts, first = [], 0
         for source in table.blocks():
@@ -58,13 +57,13 @@ class Binner:
     def dense_bins(self, block: Array, first: int) -> Bins:
         """Return the bins of a block of columns, the first of which is feature `first`."""
         n_features = block.shape[1]
-        is_categorical = self._is_categorical(first, n_features)
-        most = min(self.max_bins or MAX_BINS, _MOST_VALUES_TO_COLLECT)
+        is_categorical = self.is_categorical(first, n_features)
+        most = min(self.max_bins or MAX_BINS, MOST_VALUES_TO_COLLECT)
         counts, values, has_missing = self.backend.few_values(block, self._position, most)
         is_few = counts + has_missing <= most
         few = np.flatnonzero(is_few)
         collected = Distinct(starts_of(counts[few]), values[few][np.arange(most) < counts[few, None]], None)
-        parts = [self._edges(few, has_missing[few], collected, is_categorical)]
+        parts = [self.edges(few, has_missing[few], collected, is_categorical)]
 
         may_be_exact = is_categorical | (most != self.max_bins)
         for from_all_rows in (False, True):
@@ -76,25 +75,24 @@ class Binner:
                 def edges_of(chosen: np.ndarray, rows: Array = rows, mass: Array = mass) -> Any:
                     ordered, ordered_mass = self.backend.sort_columns(block, rows, chosen, mass)
                     distinct = merge_equal(ordered, ordered_mass, np.arange(len(chosen) + 1) * mass.shape[0])
-                    return self._edges(chosen, has_missing[chosen], distinct, is_categorical)
+                    return self.edges(chosen, has_missing[chosen], distinct, is_categorical)
 
                 parts += self.backend.map(edges_of, np.split(features, range(width, len(features), width)))
-        return self._assemble(parts, n_features, first)
+        return self.assemble(parts, n_features, first)
 
     def _sparse_parts(self, columns: Any) -> list[Any]:
         mass = np.zeros(columns.shape[0])
         kept = np.flatnonzero(self.order.position >= 0)
-        mass[kept] = self._balanced_mass(kept)
-        is_categorical = self._is_categorical(0, columns.shape[1])
+        mass[kept] = self.balanced_mass(kept)
+        is_categorical = self.is_categorical(0, columns.shape[1])
 
         def edges_of(bounds: tuple[int, int]) -> Any:
             has_missing, distinct = sparse_distinct(columns[:, bounds[0] : bounds[1]], mass, self.order)
-            return self._edges(np.arange(*bounds), has_missing, distinct, is_categorical)
+            return self.edges(np.arange(*bounds), has_missing, distinct, is_categorical)
 
-        cuts = np.searchsorted(columns.indptr, range(0, columns.nnz, 1 << 18))
-        return self.backend.map(edges_of, list(pairwise(np.unique([0, *cuts, columns.shape[1]]))))
+        return self.backend.map(edges_of, even_blocks(columns.indptr))
 
-    def _edges(
+    def edges(
         self, features: np.ndarray, has_missing: np.ndarray, distinct: Distinct, is_categorical: np.ndarray
     ) -> Any:
         limit = np.where(is_categorical[features], MAX_BINS, (self.max_bins or MAX_BINS) - has_missing)
@@ -105,7 +103,7 @@ class Binner:
             )
         return features, has_missing, *choose_edges(distinct, limit, is_categorical[features])
 
-    def _assemble(self, parts: Iterable[Any], n_features: int, first: int = 0) -> Bins:
+    def assemble(self, parts: Iterable[Any], n_features: int, first: int = 0) -> Bins:
         """Put (features, has_missing, n_bins, edges) parts in feature order."""
         features, has_missing, counts, edges = (np.concatenate(field) for field in zip(*parts, strict=True))
         in_order = np.argsort(features)
@@ -114,14 +112,14 @@ class Binner:
         placed = np.full(n_bins.sum(), np.inf)
         placed[np.repeat(starts_of(n_bins)[features], counts) + places_in_runs(counts)] = edges
         missing = has_missing[in_order].astype(np.int64) * (n_values > 0)
-        return Bins(placed, n_bins, missing, self._is_categorical(first, n_features))
+        return Bins(placed, n_bins, missing, self.is_categorical(first, n_features))
 
-    def _is_categorical(self, first: int, n_features: int) -> np.ndarray:
+    def is_categorical(self, first: int, n_features: int) -> np.ndarray:
         mask = np.zeros(n_features, dtype=bool)
         mask[[f - first for f in self.categories if first <= f < first + n_features]] = True
         return mask
 
-    def _balanced_mass(self, rows: np.ndarray) -> np.ndarray:
+    def balanced_mass(self, rows: np.ndarray) -> np.ndarray:
         """Return the rows' weights with every label's total made equal, so that none is hidden."""
         labels = self.labels[rows]
         weight = np.ones(len(rows)) if self.weight is None else self.weight[rows]
@@ -129,7 +127,7 @@ class Binner:
         return weight / (totals[labels] * np.count_nonzero(totals))
 
     def _on_device(self, rows: np.ndarray) -> tuple[Array, Array]:
-        return self.backend.xp.asarray(rows), self.backend.xp.asarray(self._balanced_mass(rows))
+        return self.backend.xp.asarray(rows), self.backend.xp.asarray(self.balanced_mass(rows))
 
     @cached_property
     def _sampled_rows(self) -> tuple[Array, Array]:
@@ -142,47 +140,3 @@ class Binner:
     @cached_property
     def _position(self) -> Array:
         return self.backend.xp.asarray(self.order.position)
-
-
-def sparse_distinct(columns: Any, mass: np.ndarray, order: RowOrder) -> tuple[np.ndarray, Distinct]:
-    """Return which CSC columns have missing values, and their distinct values with the zeros."""
-    n_features = columns.shape[1]
-    feature = np.repeat(np.arange(n_features), np.diff(columns.indptr))
-    kept = order.position[columns.indices] >= 0
-    feature, values, weight = (
-        feature[kept],
-        columns.data[kept].astype(np.float64),
-        mass[columns.indices[kept]],
-    )
-    has_missing = np.bincount(feature[np.isnan(values)], minlength=n_features) > 0
-    with_zeros = np.flatnonzero(np.bincount(feature, minlength=n_features) < order.n_rows)
-    zero_mass = np.maximum(1 - np.bincount(feature, weight, minlength=n_features)[with_zeros], 0)
-    feature = np.concatenate([feature, with_zeros])
-    values = np.concatenate([values, np.zeros(len(with_zeros))])
-    by_value = np.lexsort((values, feature))
-    starts = starts_of(np.bincount(feature, minlength=n_features))
-    return has_missing, merge_equal(values[by_value], np.concatenate([weight, zero_mass])[by_value], starts)
-
-
-def sparse_codes(matrix: scipy.sparse.csr_array, bins: Bins, order: RowOrder) -> SparseCodes:
-    """Return the histogram cell of every stored entry, with the rows in stored order."""
-    source_rows = order.stored(np.arange(matrix.shape[0]))
-    row_start = starts_of(np.diff(matrix.indptr)[source_rows])
-    cells = np.empty(row_start[-1], np.uint32)
-    cuts = np.searchsorted(row_start, range(0, len(cells), 1 << 18))
-    for start, stop in pairwise(np.unique([0, *cuts, order.n_rows])):
-        part = matrix[source_rows[start:stop]]
-        cells[row_start[start] : row_start[stop]] = _cells_of(part.indices, part.data, bins)
-    zero_cell = _cells_of(np.arange(bins.n_features), np.zeros(bins.n_features), bins)
-    return SparseCodes(row_start, cells, zero_cell.astype(np.uint32))
-
-
-def _cells_of(feature: np.ndarray, values: np.ndarray, bins: Bins) -> np.ndarray:
-    """Bisect every value's own feature's edges at once."""
-    first = bins.edge_start[feature]
-    low, high = first, first + bins.n_bins[feature] - 1
-    for _ in range(int(bins.n_bins.max() - 1).bit_length()):
-        middle = (low + high) >> 1
-        above = (bins.edges[middle] < values) & (middle < high)
-        low, high = np.where(above, middle + 1, low), np.where(above, high, middle)
-    return bins.cell_start[feature] + np.where(np.isnan(values), 0, low - first + bins.has_missing[feature])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -100,8 +100,8 @@ class ForeignScorer:
     rule: Rule
     classes: Any
 
-    def sums(self, table: ForeignTable) -> np.ndarray:
-        return next(self.staged_sums(table, len(self.weights) - 1))
+    def sums(self, table: ForeignTable, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return finish(next(self.staged_sums(table, len(self.weights) - 1)).T)
 
     def staged_sums(self, table: ForeignTable, first: int) -> Iterator[np.ndarray]:
         sums = np.zeros((self.rule.n_outputs, table.shape[0]))

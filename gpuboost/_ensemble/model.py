@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
@@ -114,8 +114,9 @@ class Model:
 
     # Classification. Votes are (n_rows, n_classes).
 
-    def votes(self, table: Any) -> Array:
-        return self.scorer(table).sums(table).T
+    def votes(self, table: Any, finish: Callable[[Array], Array] = lambda votes: votes) -> Array:
+        """Return the votes, or what `finish` makes of each row's while they are in the cache."""
+        return self.scorer(table).sums(table, finish)
 
     def staged_votes(self, table: Any, first: int = 0) -> Iterator[Array]:
         """Yield the votes after each round from `first` on; a later step may overwrite them."""
@@ -143,7 +144,7 @@ class Model:
 
     def values(self, table: Any) -> Array:
         if self.aggregate == "mean":
-            return self.scorer(table).sums(table)[0, :] / float(self.total_weights[-1])
+            return self.votes(table, lambda sums: sums[:, 0] / float(self.total_weights[-1]))
         return self.scorer(table).medians(table, len(self) - 1, len(self))[0, :]
 
     def staged_values(self, table: Any, first: int = 0) -> Iterator[Array]:

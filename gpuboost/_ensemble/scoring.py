@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost._arrays import Array
+from gpuboost._arrays import Array, namespace_of
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._inputs.table import Table
 from gpuboost.backends.bins import Bins, starts_of
@@ -24,7 +24,7 @@ def integer_weights(weights: np.ndarray) -> np.ndarray:
 
 
 class ForestScorer:
-    """A forest made ready for one backend. Results are (n_outputs, n_rows), on its device."""
+    """A forest made ready for one backend. Results are on its device."""
 
     def __init__(self, forest: Forest, weights: np.ndarray, n_outputs: int, backend: Backend) -> None:
         self.forest, self.weights, self.n_outputs = forest, weights, n_outputs
@@ -43,12 +43,12 @@ class ForestScorer:
             backend.predict_cells // (len(self.features) + n_outputs + backend.cells_per_row(n_leaf_values)),
         )
 
-    def sums(self, table: Table) -> Array:
-        """Return the weighted sum of all trees' outputs."""
-        return self._by_blocks(table, self._sum_block)
+    def sums(self, table: Table, finish: Callable[[Array], Array]) -> Array:
+        """Return `finish` of the (n_rows, n_outputs) weighted sums of all trees, taken in blocks of rows."""
+        return self._by_blocks(table, lambda codes: finish(self._sum_block(codes).T), axis=0)
 
     def staged_sums(self, table: Table, first: int) -> Iterator[Array]:
-        """Yield the sums over trees 0 to t, for each t from `first` on, in one array that is reused."""
+        """Yield the (n_outputs, n_rows) sums of trees 0 to t, from t = `first` on, in a reused array."""
         blocks = self._row_blocks(table)
         with self.backend.activated():
             codes = self.backend.map(lambda rows: self.codes(table, rows), blocks)
@@ -69,7 +69,7 @@ class ForestScorer:
             trees, weights, ranked = self._ranked
             return self.backend.tree_medians(codes, trees, weights[:last], first, ranked)
 
-        return self._by_blocks(table, median_block)
+        return self._by_blocks(table, median_block, axis=1)
 
     def codes(self, table: Table, rows: slice) -> Array:
         """Return (n_used_features, n_rows); 0 is missing."""
@@ -87,12 +87,12 @@ class ForestScorer:
             self.backend.add_trees(codes, self._weighted, 0, len(self.weights), out)
         return out
 
-    def _by_blocks(self, table: Table, score: Callable[[Array], Array]) -> Array:
+    def _by_blocks(self, table: Table, score: Callable[[Array], Array], axis: int) -> Array:
         with self.backend.activated():
             if table.shape[0] <= self._block_rows:
                 return score(self.codes(table, slice(None)))
             parts = self.backend.map(lambda rows: score(self.codes(table, rows)), self._row_blocks(table))
-            return self.xp.concat(parts, axis=1)
+            return namespace_of(parts[0]).concat(parts, axis=axis)
 
     def _row_blocks(self, table: Table) -> list[slice]:
         n_rows = table.shape[0]

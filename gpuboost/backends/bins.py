@@ -49,6 +49,10 @@ class Bins:
             return parts[0]
         return cls(*(np.concatenate([getattr(p, name) for p in parts]) for name in cls.__dataclass_fields__))
 
+    def slice(self, first: int, last: int) -> Bins:
+        per_feature = (field[first:last] for field in (self.n_bins, self.has_missing, self.is_categorical))
+        return Bins(self.edges[self.edge_start[first] : self.edge_start[last]], *per_feature)
+
     @classmethod
     def constant(cls, n_features: int) -> Bins:
         """Return one bin for each feature."""

@@ -25,7 +25,20 @@ class _Vectors(NamedTuple):
     planes: np.ndarray  # (n_slots, n_lanes)
 
 
+class _Task(NamedTuple):
+    """One thread's share of a pass."""
+
+    runs: slice
+    parts: tuple[int, int]
+    commits: bool
+    plane_of: np.ndarray
+    histogram: np.ndarray
+    lane_sums: np.ndarray  # (n_slots, n_cells, width)
+
+
 class Accumulator:
+    """The histogram passes over one set of rows, and their scratch space."""
+
     def __init__(self, rows: LocalRows, panels: np.ndarray, lists: SparseCodes, n_threads: int) -> None:
         self.bins, self.lists, self.n_threads = rows.bins, lists, n_threads
         self.n_parts = len(panels) if lists is NO_LISTS else (len(lists.row_start) - 1) // rows.n_rows
@@ -53,49 +66,54 @@ class Accumulator:
         """Add weights by `plane_of`, or their change by `factors`; return each run's sum of squares."""
         squares, vectors = np.zeros(len(self.runs)), self._plan_vectors(plane_of, factors, histogram)
         shape = 0 if vectors is None else len(vectors.planes), self.bins.n_cells, self._units.shape[2]
-        shared = histogram, np.zeros(shape, np.int64)
+        lane_sums = np.zeros(shape, np.int64)
+        whole = _Task(slice(None), (0, self.n_parts), True, plane_of, histogram, lane_sums)
 
-        def work(
-            thread: int, runs: np.ndarray, parts: tuple[int, int], commits: bool, sums: tuple, out: np.ndarray
-        ) -> None:
-            job, entries = (runs, *parts, commits, *self._arrays), self._entries[thread]
+        def work(thread: int, task: _Task) -> None:
+            runs, entries = self.runs[task.runs].copy(), self._entries[thread]
+            job, own_squares = (runs, *task.parts, task.commits, *self._arrays), np.zeros(len(runs))
             is_chosen, skipped = np.empty(len(plane_of) + len(factors), np.uint8), self._none_skipped
             if vectors is not None:
-                skipped, flat = self._common, sums[1].reshape(len(sums[1]), -1)
-                kernels.add_lanes_together(
-                    *job, vectors.slot_of, factors, skipped, flat, entries, is_chosen, self._units[thread]
-                )
-            scratch = entries, is_chosen, self._row_weights[thread]
-            kernels.add_by_lane(*job, plane_of, factors, skipped, sums[0].ravel(), scale, out, *scratch)
+                skipped, sums = self._common, task.lane_sums.reshape(len(lane_sums), -1)
+                scratch = entries, is_chosen, self._units[thread]
+                kernels.add_lanes_together(*job, vectors.slot_of, factors, skipped, sums, *scratch)
+            flat, scratch = task.histogram.ravel(), (entries, is_chosen, self._row_weights[thread])
+            kernels.add_by_lane(*job, task.plane_of, factors, skipped, flat, scale, own_squares, *scratch)
+            squares[task.runs] = own_squares
 
-        def work_on_own_runs(thread: int) -> tuple:
-            sums = tuple(map(np.zeros_like, shared)) if thread else shared
-            runs = self.runs[thread::by_runs].copy()
-            own_squares = np.zeros(len(runs))
-            work(thread, runs, (0, self.n_parts), True, sums, own_squares)
-            squares[thread::by_runs] = own_squares
-            return sums
-
-        # Threads take parts of the features, or else runs of the rows and a histogram of their own.
-        by_parts = min(self.n_threads, self.n_parts)
-        by_runs = min(self.n_threads, len(self.runs), self.n_additions // (16 * histogram.size))
-        if by_parts > 1 and (by_parts > by_runs or self.n_parts >= 4 * by_parts or self._is_large(histogram)):
-            shares = _shares(self.n_parts, by_parts)
-            map_on_threads(
-                lambda t: work(t, self.runs, shares[t], False, shared, squares), range(by_parts), by_parts
-            )
-            work(0, self.runs, (0, 0), True, shared, squares)
-        elif by_runs > 1:
-            for sums in map_on_threads(work_on_own_runs, range(by_runs), by_runs)[1:]:
-                for total, own in zip(shared, sums, strict=True):
-                    total += own
-        else:
-            work(0, self.runs, (0, self.n_parts), True, shared, squares)
-        self._finish(*shared, vectors)
+        tasks = self._divide(whole) if self.n_threads > 1 else [whole]
+        map_on_threads(lambda thread: work(thread, tasks[thread]), range(len(tasks)), len(tasks))
+        if not tasks[0].commits:
+            work(0, whole._replace(parts=(0, 0)))
+        for task in tasks:
+            if task.histogram is not histogram:
+                histogram += task.histogram
+                lane_sums += task.lane_sums
+        self._finish(histogram, lane_sums, vectors)
         return squares
 
-    def _is_large(self, histogram: np.ndarray) -> bool:
-        return 64 * histogram.size > self.n_additions
+    def _divide(self, whole: _Task) -> list[_Task]:
+        """Give threads parts of the features, or rows and histograms of their own, or nodes."""
+        n_copies = self.n_additions // (16 * whole.histogram.size)  # that cost little beside the adding
+        by_parts, by_runs = min(self.n_threads, self.n_parts), min(self.n_threads, len(self.runs), n_copies)
+        if by_parts > 1 and (by_parts > by_runs or self.n_parts >= 4 * by_parts or n_copies < 4):
+            return [whole._replace(parts=parts, commits=False) for parts in _shares(self.n_parts, by_parts)]
+        if by_runs > 1:
+            return [whole._replace(runs=slice(0, None, by_runs))] + [
+                whole._replace(
+                    runs=slice(thread, None, by_runs),
+                    histogram=np.zeros_like(whole.histogram),
+                    lane_sums=np.zeros_like(whole.lane_sums),
+                )
+                for thread in range(1, by_runs)
+            ]
+        if len(whole.plane_of) > 4 and not whole.lane_sums.size:
+            owner = whole.plane_of // whole.plane_of.shape[1] % self.n_threads
+            return [
+                whole._replace(plane_of=np.where(owner == t, whole.plane_of, -1))
+                for t in range(self.n_threads)
+            ]
+        return [whole]
 
     def _plan_vectors(
         self, plane_of: np.ndarray, factors: np.ndarray, histogram: np.ndarray

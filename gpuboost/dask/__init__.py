@@ -10,3 +10,5 @@ from gpuboost.dask._cluster import ShardLostError
 from gpuboost.dask._estimators import AdaBoostClassifier, AdaBoostRegressor
 
 __all__ = ["AdaBoostClassifier", "AdaBoostRegressor", "ShardLostError"]
+
+AdaBoostClassifier.__module__ = AdaBoostRegressor.__module__ = __name__  # pickles name no private module

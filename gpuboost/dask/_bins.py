@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost._arrays import Array, to_host
-from gpuboost._binning.binner import _MOST_VALUES_TO_COLLECT, Binner
+from gpuboost._binning.binner import MOST_VALUES_TO_COLLECT, Binner
 from gpuboost._binning.quantiles import Distinct, merge_equal, quantile_places
 from gpuboost._binning.row_order import RowOrder
 from gpuboost._inputs.table import Table
@@ -43,7 +43,7 @@ def find_bins(shards: Shards, plan: RowPlan, n_features: int) -> Bins:
     # Choosing edges from distinct values takes none of a binner's rows.
     no_rows = np.empty(0, np.uint8)
     binner = Binner(Backend(), RowOrder.of(no_rows, 1, None), no_rows, None, plan.max_bins, plan.categories)
-    is_categorical = binner._is_categorical(0, n_features)
+    is_categorical = binner.is_categorical(0, n_features)
     limit = np.where(is_categorical, MAX_BINS, plan.max_bins or MAX_BINS)
     exact, crowded, missing, label_weights = zip(*shards.ask(_survey, limit), strict=True)
     has_missing, values = np.any(missing, axis=0), _merged(exact, n_features)
@@ -55,8 +55,8 @@ def find_bins(shards: Shards, plan: RowPlan, n_features: int) -> Bins:
         values = _merged([_only(values, ~is_crowded), *thinned], n_features)
     starts = starts_of(np.bincount(values.feature, minlength=n_features))
     distinct = Distinct(starts, values.value, values.mass)
-    edges = binner._edges(np.arange(n_features), has_missing, distinct, is_categorical)
-    return binner._assemble([edges], n_features)
+    edges = binner.edges(np.arange(n_features), has_missing, distinct, is_categorical)
+    return binner.assemble([edges], n_features)
 
 
 def tables_of(shard: Shard) -> Iterator[tuple[Table, slice]]:
@@ -94,7 +94,7 @@ def _survey(shard: Shard, limit: np.ndarray) -> list[_Survey]:
         return []
     binner, n_features = shard.binner, len(limit)
     backend, xp = binner.backend, binner.backend.xp
-    most = min(int(limit.min()), _MOST_VALUES_TO_COLLECT)
+    most = min(int(limit.min()), MOST_VALUES_TO_COLLECT)
     is_crowded, has_missing = np.zeros((2, n_features), dtype=bool)
     pieces = []
     with backend.activated():
@@ -132,8 +132,8 @@ def _summarise(shard: Shard, features: np.ndarray, label_weights: np.ndarray) ->
         return []
     binner, sampled = shard.binner, shard.binner.order.sampled
     backend, xp = binner.backend, binner.backend.xp
-    mass = binner._balanced_mass(sampled) * (_label_weights(binner) / label_weights)[binner.labels[sampled]]
-    # `_balanced_mass` shares a mass of 1 among the labels of this shard alone.
+    mass = binner.balanced_mass(sampled) * (_label_weights(binner) / label_weights)[binner.labels[sampled]]
+    # `balanced_mass` shares a mass of 1 among the labels of this shard alone.
     mass *= np.count_nonzero(np.diff(binner.order.label_start)) / len(label_weights)
     limit, width = _VALUES_PER_BIN * (binner.max_bins or MAX_BINS), max(1, backend.sort_cells // len(sampled))
 

@@ -144,7 +144,7 @@ def _codes(shard: Shard, bins: Bins) -> DenseCodes:
         for block in map(backend.readable, table.blocks()):
             width = block.shape[1]
             backend.assign_codes(
-                block, np.arange(width), _of_features(bins, first, first + width), own, first, position
+                block, np.arange(width), bins.slice(first, first + width), own, first, position
             )
             first += width
         for label in np.flatnonzero(np.diff(own_order.label_start)) if own is not codes else ():
@@ -152,11 +152,6 @@ def _codes(shard: Shard, bins: Bins) -> DenseCodes:
             codes.panels[:, free[label] : free[label] + stop - start, :] = own.panels[:, start:stop, :]
             free[label] += stop - start
     return codes
-
-
-def _of_features(bins: Bins, first: int, last: int) -> Bins:
-    per_feature = (field[first:last] for field in (bins.n_bins, bins.has_missing, bins.is_categorical))
-    return Bins(bins.edges[bins.edge_start[first] : bins.edge_start[last]], *per_feature)
 
 
 def _on_rows(shard: Shard, primitive: Callable[..., Any], *arguments: Any) -> list[Any]:

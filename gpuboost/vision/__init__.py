@@ -6,4 +6,4 @@ from gpuboost.vision._window import FEATURE_TYPES
 
 __all__ = ["FEATURE_TYPES", "HaarClassifier", "HaarFeatures"]
 
-HaarClassifier.__module__ = __name__  # so that its pickles name no private module
+HaarClassifier.__module__ = HaarFeatures.__module__ = __name__  # so that their pickles name no private module

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 
 from gpuboost._ensemble.model import Model
 from gpuboost._inputs.schema import Schema
-from gpuboost._training.problem import FitData, Problem, hold_out, read_classes, read_sample
+from gpuboost._training.problem import Problem
 from gpuboost.backends import choose_backend
 from gpuboost.classifier import AdaBoostClassifier
 from gpuboost.vision._table import HaarTable, check_memory, device_of, read_images
@@ -112,24 +112,19 @@ class HaarClassifier(DescribesFeatures, AdaBoostClassifier):
         window = cast(HaarModel, self._fitted_model()).window
         return window, range(window.n_features)
 
-    def _read_problem(self, data: FitData, is_builtin: bool, previous: Model | None, seed: Any) -> Problem:
-        table = self._training_table(data.X)
+    def _read_training_table(self, X: Any, is_builtin: bool, previous: Model | None) -> tuple[Any, Schema]:
+        table = self._training_table(X)
         schema = Schema(table.shape[1], window=asdict(table.window))
         if previous is not None and previous.schema.window != schema.window:
             raise ValueError(
                 f"warm_start needs the same window as the fitted model, {previous.schema.window}; "
                 f"got {schema.window}."
             )
-        classes, train = read_classes(table, data.y, data.sample_weight, self.class_weight)
-        if data.X_val is not None:
-            table = HaarTable.where_images_are(read_images(data.X_val, table.window, "X_val"), table.window)
-            validation = read_sample(
-                table, classes, data.y_val, data.sample_weight_val, "_val", self.class_weight
-            )
-            return Problem(schema, classes, train, validation)
-        if not self.early_stopping:
-            return Problem(schema, classes, train)
-        return Problem(schema, classes, *hold_out(train, self.validation_fraction, seed)).checked()
+        return table, schema
+
+    def _read_validation_table(self, X: Any, schema: Schema, is_builtin: bool) -> HaarTable:
+        window = Window(**schema.window or {})
+        return HaarTable.where_images_are(read_images(X, window, "X_val"), window)
 
     def _training_table(self, X: Any) -> HaarTable:
         images = read_images(X)

@@ -1,0 +1,71 @@
+"""Binning a sparse matrix from its stored entries, on the host."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gpuboost._binning.quantiles import Distinct, merge_equal
+from gpuboost._binning.row_order import RowOrder
+from gpuboost.backends.bins import Bins, starts_of
+from gpuboost.backends.codes import SparseCodes
+from gpuboost.backends.portable import Backend
+
+_BLOCK_ENTRIES = 1 << 16
+
+
+def even_blocks(starts: np.ndarray) -> list[tuple[int, int]]:
+    """Return runs of the rows or columns that begin at `starts`, with similar numbers of entries."""
+    cuts = np.searchsorted(starts, range(0, starts[-1], _BLOCK_ENTRIES))
+    return list(pairwise(np.unique([0, *cuts, len(starts) - 1]).tolist()))
+
+
+def sparse_distinct(columns: Any, mass: np.ndarray, order: RowOrder) -> tuple[np.ndarray, Distinct]:
+    """Return which CSC columns have missing values, and their distinct values with the zeros."""
+    n_features = columns.shape[1]
+    feature = np.repeat(np.arange(n_features), np.diff(columns.indptr))
+    kept = order.position[columns.indices] >= 0
+    feature, values, weight = (
+        feature[kept],
+        columns.data[kept].astype(np.float64),
+        mass[columns.indices[kept]],
+    )
+    has_missing = np.bincount(feature[np.isnan(values)], minlength=n_features) > 0
+    with_zeros = np.flatnonzero(np.bincount(feature, minlength=n_features) < order.n_rows)
+    zero_mass = np.maximum(1 - np.bincount(feature, weight, minlength=n_features)[with_zeros], 0)
+    feature = np.concatenate([feature, with_zeros])
+    values = np.concatenate([values, np.zeros(len(with_zeros))])
+    by_value = np.argsort(values)  # then by feature: three times as fast as lexsort
+    by_value = by_value[np.argsort(feature.astype(np.min_scalar_type(n_features))[by_value], kind="stable")]
+    starts = starts_of(np.bincount(feature, minlength=n_features))
+    return has_missing, merge_equal(values[by_value], np.concatenate([weight, zero_mass])[by_value], starts)
+
+
+def sparse_codes(
+    matrix: scipy.sparse.csr_array, bins: Bins, order: RowOrder, backend: Backend
+) -> SparseCodes:
+    """Return the histogram cell of every stored entry, with the rows in stored order."""
+    source_rows = order.stored(np.arange(matrix.shape[0]))
+    row_start = starts_of(np.diff(matrix.indptr)[source_rows])
+    cells = np.empty(row_start[-1], np.uint32)
+
+    def fill(bounds: tuple[int, int]) -> None:
+        part = matrix[source_rows[slice(*bounds)]]
+        cells[row_start[bounds[0]] : row_start[bounds[1]]] = _cells_of(part.indices, part.data, bins)
+
+    backend.map(fill, even_blocks(row_start))
+    zero_cell = _cells_of(np.arange(bins.n_features), np.zeros(bins.n_features), bins)
+    return SparseCodes(row_start, cells, zero_cell.astype(np.uint32))
+
+
+def _cells_of(feature: np.ndarray, values: np.ndarray, bins: Bins) -> np.ndarray:
+    """Bisect every value's own feature's edges at once."""
+    first = bins.edge_start[feature]
+    low, last = first.copy(), first + bins.n_bins[feature] - 1
+    for bit in reversed(range(int(bins.n_bins.max() - 1).bit_length())):
+        low += (bins.edges.take(np.minimum(low + ((1 << bit) - 1), last)) < values) * (1 << bit)
+    low = np.minimum(low, last)
+    return bins.cell_start[feature] + np.where(np.isnan(values), 0, low - first + bins.has_missing[feature])
