@@ -2,7 +2,7 @@
 
 from gpuboost._ensemble.model import StopReason
 from gpuboost._saving.estimators import load
-from gpuboost._training.fit import BoostingWarning
+from gpuboost._training.diagnosis import BoostingWarning
 from gpuboost.backends import DeviceError, use_compiled_kernels
 from gpuboost.classifier import AdaBoostClassifier
 from gpuboost.regressor import AdaBoostRegressor

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any, Self
@@ -90,6 +91,8 @@ class FittedEstimator(BaseEstimator):
     def _read(self, X: Any) -> tuple[Model, Any]:
         """Return the model, and `X` as a table that it can score."""
         model = self._fitted_model()
+        if (n_jobs := getattr(self, "n_jobs", model.n_jobs)) != model.n_jobs:  # set since the fit
+            model = self._model = replace(model, n_jobs=n_jobs)
         return model, model.read(X, type(self).__name__)
 
 

@@ -157,7 +157,7 @@ def test_the_namespace_is_that_of_cupy_arrays():
 def test_cupy_has_every_function_and_keyword_that_was_used(launches):
     pytest.importorskip("cupy")
     real = importlib.import_module("array_api_compat.cupy")
-    assert ("argmax", 1, ("axis", "keepdims")) in state.calls
+    assert ("argmax", 1, ("axis",)) in state.calls
     for name, n_arguments, keywords in state.calls:
         function = getattr(real, name)
         if inspect.isfunction(function):

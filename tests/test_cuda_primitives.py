@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 from gpuboost import backends
 from gpuboost._arrays import to_host
-from gpuboost._binning.binner import sparse_codes
 from gpuboost._binning.row_order import RowOrder
+from gpuboost._binning.sparse import sparse_codes
 from gpuboost.backends.bins import Bins
 from gpuboost.backends.codes import RowData
 from gpuboost.backends.portable import Backend
@@ -44,7 +44,7 @@ def make_rows(backend, n_bins, is_sparse, n_rows=70):
     X[(rng.random(X.shape) < 0.2) & (bins.has_missing > 0)] = np.nan
     order = RowOrder.of(rng.choice([0, 0, 1, 3], n_rows), 4, rng.random(n_rows) < 0.9)
     if is_sparse:
-        codes = sparse_codes(scipy.sparse.csr_array(X), bins, order)
+        codes = sparse_codes(scipy.sparse.csr_array(X), bins, order, Backend())
     else:
         codes = backend.empty_codes(order.n_rows, 5, int(bins.n_codes.max()))
         backend.assign_codes(

@@ -108,3 +108,12 @@ def test_rounds_that_a_gpu_runs_past_the_stop_are_dropped(machine, algorithm, y)
     ahead, plain = (booster(algorithm, device=device).fit(X, y) for device in ("cuda", "cpu"))
     assert ahead.stop_reason_ == plain.stop_reason_ != "n_estimators"
     assert_same_model(ahead, plain, X)
+
+
+def test_n_jobs_set_after_the_fit_applies_to_prediction(monkeypatch):
+    model, asked = AdaBoostClassifier(n_jobs=2).fit([[0], [1]], [0, 1]), []
+    monkeypatch.setattr(
+        "gpuboost._ensemble.model.cpu_backend", lambda work, n_jobs: asked.append(n_jobs) or Backend()
+    )
+    model.set_params(n_jobs=1).predict([[0]])
+    assert asked == [1]

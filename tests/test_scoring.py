@@ -69,7 +69,7 @@ def test_sums(backend, shape, n_outputs, width):
     staged = [on_host(stage) for stage in scorer.staged_sums(ArrayTable(X), 1)]
     assert_allclose(staged, expected[1:], atol=1e-11)
     assert_array_equal(sums, staged[-1])
-    assert_array_equal(on_host(scorer.sums(ArrayTable(X[:1]))), sums[:, :1])
+    assert_array_equal(on_host(scorer.sums(ArrayTable(X[:1]), lambda sums: sums)).T, sums[:, :1])
 
 
 @pytest.mark.parametrize("shape", ["stumps as trees", "constants", "shallow", "deep"])

@@ -25,6 +25,7 @@ RESIDENT_DEPTH = 5  # down to here a GPU searches every node, which is cheaper t
 class TreeSettings:
     max_depth: int
     min_samples_leaf: int
+    min_leaf_weight: float
     n_drawn_features: int | None  # None: all
     criterion: str
 

@@ -41,6 +41,10 @@ def staged_losses(data: Dataset, model: Model, first: int, unit: float = 1.0) ->
     return sums[:, :2] / sums[:, 2:]
 
 
+def final_losses(data: Dataset, model: Model, unit: float) -> np.ndarray:
+    return staged_losses(data, model, len(model) - 1, unit)[0]
+
+
 def best_calibration(data: Dataset, model: Model) -> float:
     """Return the factor on the temperature that gives the least log-loss."""
     # As in Platt scaling, doubt the labels a little, or rows that are all right would ask for certainty.

@@ -10,26 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost._boosting.grow import GrownTree, TreeGrower
-from gpuboost._boosting.rules import R2, ROUNDING_RESIDUAL, Rule, Samme, make_class_rule
-from gpuboost._boosting.split import SplitSearch
-from gpuboost._ensemble.forest import Forest
+from gpuboost._boosting.rules import R2, ROUNDING_RESIDUAL, Rule, make_class_rule
 from gpuboost._ensemble.model import Model, StopReason
-from gpuboost._training.assemble import assemble_forest
-from gpuboost._training.evaluation import best_calibration, resumed_weights, staged_losses
+from gpuboost._training.diagnosis import BoostingWarning, collapse, divergence, first_failure
+from gpuboost._training.evaluation import best_calibration, final_losses, resumed_weights, staged_losses
 from gpuboost._training.foreign_learner import ForeignLearner, check_learner
 from gpuboost._training.loop import Booster, Learner, Watcher
 from gpuboost._training.problem import Problem
 from gpuboost._training.sample import RowPlan, Sample
+from gpuboost._training.tree_learner import TreeLearner
 from gpuboost._training.tree_settings import TreeParameters
 from gpuboost._training.watchers import Progress, Validation, first_best
 from gpuboost.backends import choose_backend
 from gpuboost.backends.bins import Bins
 from gpuboost.backends.portable import Backend
-
-
-class BoostingWarning(UserWarning):
-    """A fit diverged, or its weight collapsed onto a few rows."""
 
 
 @dataclass(frozen=True)
@@ -50,19 +44,6 @@ class _Size(NamedTuple):
     n_rows: int
     n_entries: int
     largest_weight: float
-
-
-class TreeLearner(TreeGrower):
-    """The built-in learner."""
-
-    one_class_per_leaf = False
-
-    def keep(
-        self, records: Sequence[GrownTree], leaf_start: np.ndarray, outputs: np.ndarray, cover: np.ndarray
-    ) -> Forest:
-        return assemble_forest(
-            records, leaf_start, outputs, cover, self.bins, self.search.criterion, self.one_class_per_leaf
-        )
 
 
 class Training:
@@ -115,10 +96,12 @@ class Training:
     def _finish(self) -> Model:
         model, booster, validation = self.finished_rounds(), self._booster, self.validation
         if not len(model):
-            raise ValueError(self._first_failure())
+            raise ValueError(first_failure(self.settings.learner, model.algorithm))
         if booster is not None:
             model = replace(model, stop_reason=booster.stop_reason or StopReason.N_ESTIMATORS)
-            self._warn_of_trouble(model)
+            diverged = divergence(model, self.problem.train, self.settings.learning_rate, self._unit)
+            if trouble := diverged or collapse(model, self.size.n_rows):
+                warnings.warn(trouble, BoostingWarning, stacklevel=6)
         n_kept = len(model)
         if validation is not None:
             if model.stop_reason != StopReason.EARLY_STOPPING:
@@ -131,9 +114,7 @@ class Training:
         if validation is not None and len(validation.losses):
             model = replace(model, rounds=model.rounds | {"validation_error": validation.losses[:n_kept, 0]})
             if model.classes is not None:
-                model = replace(
-                    model, calibration=best_calibration(validation.data, replace(model, calibration=1.0))
-                )
+                model = replace(model, calibration=best_calibration(validation.data, model))
         return model
 
     def _has_ended(self) -> bool:
@@ -144,13 +125,11 @@ class Training:
             return True
         if self.start.rounds["error"][-1] > 0:
             return False
-        error, loss = self._training_losses(self.start.slice(len(self.start) - 1, len(self.start)))
+        last = self.start.slice(len(self.start) - 1, len(self.start))
+        error, loss = final_losses(self.problem.train, last, self._unit)
         if not isinstance(self.rule, R2):
             return error == 0
         return loss**0.5 <= ROUNDING_RESIDUAL + 1e-14 * abs(self.rule.centre) / self._unit
-
-    def _training_losses(self, model: Model) -> np.ndarray:
-        return staged_losses(self.problem.train, model, len(model) - 1, self._unit)[0]
 
     def _make_rule(self) -> Rule:
         learning_rate, train = float(self.settings.learning_rate), self.problem.train
@@ -179,10 +158,8 @@ class Training:
         settings, rule, train, schema = self.settings, self.rule, self.problem.train, self.problem.schema
         resumed = resumed_weights(train, self.start) if len(self.start) else None
         categories = {feature: len(values) for feature, values in schema.categories.items()}
-        plan, seed = (
-            RowPlan(rule, settings.max_bins, categories, False, self.size.largest_weight, resumed),
-            self.start.seed or 0,
-        )
+        plan = RowPlan(rule, settings.max_bins, categories, False, self.size.largest_weight, resumed)
+        seed = self.start.seed or 0
         if not isinstance(settings.learner, TreeParameters):
             assert isinstance(train, Sample)
             check_learner(settings.learner, rule)
@@ -194,49 +171,7 @@ class Training:
         tree = settings.learner.resolve(rule, self.size.n_rows, schema.n_features)
         bins, rows = train.rows(replace(plan, counts_rows=tree.min_samples_leaf > 1), backend)
         weights = rule.start(backend.xp, rows)
-        least = tree.min_samples_leaf, float(settings.learner.min_weight_fraction_leaf)
-        search = SplitSearch(backend, bins, rule.criterion(tree.criterion), *least)
-        learner = TreeLearner(search, weights, tree, seed)
-        learner.one_class_per_leaf = rule.one_class_per_leaf
-        return learner, weights
-
-    def _first_failure(self) -> str:
-        learner = self.settings.learner
-        remedy = "a stronger estimator" + ("" if isinstance(self.rule, Samme) else ", algorithm='SAMME'")
-        if isinstance(learner, TreeParameters):
-            remedy = f"deeper trees, such as max_depth={(learner.max_depth or 1) + 1}, weaker limits on them"
-        return (
-            "The first learner is no better than chance (the same as or worse than random guessing), so "
-            f"there is nothing to boost. Try {remedy}, or features that tell the classes apart."
-        )
-
-    def _diverges(self, model: Model) -> bool:
-        """Measured on the model itself, since the loop caps each round's change of the weights."""
-        if self.settings.learning_rate <= 1:  # steps this short cannot overshoot
-            return False
-        loss = self._training_losses(model)[1]
-        if isinstance(self.rule, R2):
-            return loss > 2 * self._training_losses(model.slice(0, 1))[1]
-        return loss > 100 * len(self.rule.channel_of)  # every lane starts with a loss of 1
-
-    def _warn_of_trouble(self, model: Model) -> None:
-        recent = model.rounds.get("effective_samples", np.empty(0))[-20:]
-        # Strong learners also pile the weight on a few rows, but then get those rows right.
-        is_stuck = len(recent) >= 5 and np.median(model.rounds["error"][-20:]) > 0.1
-        if self._diverges(model):
-            message = (
-                f"The fit diverges: its training loss has grown over {len(model)} rounds. "
-                f"Lower learning_rate from {self.settings.learning_rate} to 1 or less."
-            )
-        elif is_stuck and recent.max() < 10 and np.median(recent) < min(5, self.size.n_rows / 40):
-            message = (
-                f"The weight has collapsed onto {np.median(recent):.0f} of {self.size.n_rows:,} rows, "
-                "which now steer the fit. Look for wrong labels or outliers with "
-                "gpuboost.explain.suspect_labels, or lower learning_rate."
-            )
-        else:
-            return
-        warnings.warn(message, BoostingWarning, stacklevel=7)
+        return TreeLearner(backend, bins, rule, weights, tree, seed), weights
 
 
 def _size(sample: Sample) -> _Size:

@@ -31,7 +31,8 @@ class TreeParameters:
         if criterion == "auto" and isinstance(rule, Samme) and rule.n_labels == 2 and self.max_depth == 1:
             criterion = "error"
         least = int(least) if isinstance(least, Integral) else math.ceil(least * n_rows)
-        return TreeSettings(int(self.max_depth or MAX_DEPTH), least, self._count_drawn(n_features), criterion)
+        depth, least_weight = int(self.max_depth or MAX_DEPTH), float(self.min_weight_fraction_leaf)
+        return TreeSettings(depth, least, least_weight, self._count_drawn(n_features), criterion)
 
     def _count_drawn(self, n_features: int) -> int | None:
         wanted = self.max_features

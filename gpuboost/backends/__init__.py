@@ -14,8 +14,8 @@ from gpuboost.backends.portable import Backend
 # Work is counted in table cells visited. The portable code does this much in about a second, and
 # the compiler takes a few, once per install. Both give the same model.
 _WORK_BEFORE_COMPILING = 3e8
-# Starting CUDA and compiling its kernels takes seconds; this much work takes the CPU as long.
-_WORK_FOR_GPU = 5e10
+# An estimate: starting CUDA and compiling its kernels may take as long as several cores need for this.
+_WORK_FOR_GPU = 5e11
 
 _INSTALL_CUPY = 'install CuPy with `pip install "cupy-cuda13x[ctk]"` (cupy-cuda12x for a CUDA 12 driver)'
 

@@ -53,7 +53,7 @@ def _lazy(method: Callable[[Any, Any], Any]) -> Any:
             return method(self, X)
         model = self._matching_model(X)
         # Dask already runs a block on each of a worker's threads.
-        single = copy.copy(self)._holding(replace(model, n_jobs=self.n_jobs or 1))
+        single = copy.copy(self).set_params(n_jobs=self.n_jobs or 1)
         return by_blocks(method, single, X, _no_answers(model, method.__name__))
 
     return predict

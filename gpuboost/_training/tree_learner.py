@@ -1,4 +1,4 @@
-"""The levels that the grower recorded -> a forest with real thresholds, for many trees at once."""
+"""The built-in learner: trees grown on codes, turned many at once into a forest with real thresholds."""
 
 from __future__ import annotations
 
@@ -8,12 +8,31 @@ import numpy as np
 
 from gpuboost._arrays import concat_on_host
 from gpuboost._boosting.criteria import TIE, Criterion
-from gpuboost._boosting.grow import GrownTree
+from gpuboost._boosting.grow import GrownTree, TreeGrower, TreeSettings
+from gpuboost._boosting.rules import Rule
+from gpuboost._boosting.split import SplitSearch
+from gpuboost._boosting.weights import Weights
 from gpuboost._ensemble.forest import LEAF, NODE_FIELDS, Forest
 from gpuboost.backends.bins import MISSING_LEFT, MISSING_UNSEEN, Bins, places_in_runs, starts_of
+from gpuboost.backends.portable import Backend
 
 
-def assemble_forest(
+class TreeLearner(TreeGrower):
+    def __init__(
+        self, backend: Backend, bins: Bins, rule: Rule, weights: Weights, tree: TreeSettings, seed: int
+    ) -> None:
+        self._criterion, self._one_class_per_leaf = rule.criterion(tree.criterion), rule.one_class_per_leaf
+        search = SplitSearch(backend, bins, self._criterion, tree.min_samples_leaf, tree.min_leaf_weight)
+        super().__init__(search, weights, tree, seed)
+
+    def keep(
+        self, records: Sequence[GrownTree], leaf_start: np.ndarray, outputs: np.ndarray, cover: np.ndarray
+    ) -> Forest:
+        leaves = leaf_start, outputs, cover
+        return _assemble(records, *leaves, self.bins, self._criterion, self._one_class_per_leaf)
+
+
+def _assemble(
     trees: Sequence[GrownTree],
     leaf_start: np.ndarray,
     outputs: np.ndarray,
