@@ -202,6 +202,7 @@ class AdaBoostClassifier(_Sharded, classifier.AdaBoostClassifier):
     Examples
     --------
     >>> import dask.array as da
+    >>> from dask.distributed import Client
     >>> X = da.arange(4, chunks=2)[:, None]
     >>> with Client(processes=False, dashboard_address="127.0.0.1:0"):
     ...     AdaBoostClassifier().fit(X, X[:, 0] > 1).predict(X).compute().tolist()
