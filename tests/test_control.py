@@ -213,9 +213,11 @@ class StopAfter:
 
 @every_algorithm
 def test_a_callback_sees_each_round_and_can_stop(algorithm):
-    pytest.importorskip("sklearn.callback")
+    class Callback(StopAfter, pytest.importorskip("sklearn.callback").FitCallback):
+        pass
+
     X, y = problem(algorithm)
-    callback, model = StopAfter(2), booster(algorithm)
+    callback, model = Callback(2), booster(algorithm)
     model.set_callbacks(callback)
     assert model.fit(X, y).stop_reason_ == "callback"
     rounds = ["begin round", "end round 1", "begin round", "end round 2"]

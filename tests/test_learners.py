@@ -22,7 +22,6 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeClassifier
-from sklearn.utils.validation import has_fit_parameter
 
 from gpuboost import AdaBoostClassifier, AdaBoostRegressor, DecisionStump
 
@@ -49,7 +48,6 @@ def test_samme_on_any_learner_is_scikit_learns(learner):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.skipif(not has_fit_parameter(MLPClassifier(), "sample_weight"), reason="needs scikit-learn 1.7")
 def test_a_small_network_gets_its_own_seed_in_each_round():
     X, y = problem("SAMME", n_classes=2)
     network = MLPClassifier((2,), solver="lbfgs", max_iter=5)

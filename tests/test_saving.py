@@ -170,14 +170,16 @@ def test_unfitted(path):
 def test_metadata_requests_survive():
     with sklearn.config_context(enable_metadata_routing=True):
         model = AdaBoostClassifier(n_estimators=2).set_fit_request(sample_weight="mass").fit(X, y)
-        assert unpickled(model).get_metadata_routing().fit.requests["sample_weight"] == "mass"
+        routing = unpickled(model).get_metadata_routing()
+        assert routing.consumes("fit", ["mass", "sample_weight"]) == {"mass"}
+        assert str(routing) == str(model.get_metadata_routing())
 
 
 def test_callbacks_survive():
     callback = pytest.importorskip("sklearn.callback")
-    model = AdaBoostClassifier(n_estimators=2).set_callbacks(callback.ScoringMonitor(scoring="accuracy"))
+    model = AdaBoostClassifier(n_estimators=2).set_callbacks(callback.ProgressBar())
     for each in (unpickled(model.fit(X, y)), copy.copy(model)):
-        assert [type(item) for item in each._skl_callbacks] == [callback.ScoringMonitor]
+        assert [type(item) for item in each._skl_callbacks] == [callback.ProgressBar]
 
 
 def test_a_shallow_copy_shares_the_model_and_nothing_changes_the_original(models):

@@ -19,6 +19,10 @@ OURS = {
     "AdaBoostClassifier": partial(AdaBoostClassifier, algorithm="SAMME"),
     "AdaBoostRegressor": partial(AdaBoostRegressor, keep_best=False),
 }
+NOT_FOR_US = {
+    "test_sample_weights_infinite",  # our own warning is tested below
+    "test_deprecated_algorithm",  # scikit-learn 1.7 warns of its `algorithm`, which we keep
+}
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +43,7 @@ def test_estimator_checks(estimator, check):
 
 def shipped_cases():
     for name, test in vars(shipped).items():
-        if not name.startswith("test_") or name == "test_sample_weights_infinite":
+        if not name.startswith("test_") or name in NOT_FOR_US:
             continue
         cases = [
             {"global_random_seed": 0} if "global_random_seed" in inspect.signature(test).parameters else {}
