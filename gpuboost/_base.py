@@ -11,6 +11,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import ClassifierMixin, _fit_context
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
@@ -287,11 +288,10 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
     def _train(self, problem: Problem, settings: Settings, start: Model, data: FitData) -> None:
         watchers = []
         if hasattr(self, "_skl_callbacks"):
-            task = {"estimator": self, "X": data.X, "y": data.y}
-            task["metadata"] = None if data.sample_weight is None else {"sample_weight": data.sample_weight}
+            begin, end = (self._hook_arguments(f"on_fit_task_{when}", data) for when in ("begin", "end"))
             context = self._init_callback_context(max_subtasks=self.n_estimators - len(start))
-            context.call_on_fit_task_begin(**task)
-            watchers.append(Callbacks(context, lambda model: {"_model": model}, **task))
+            context.call_on_fit_task_begin(**begin)
+            watchers.append(Callbacks(context, lambda model: {"_model": model}, begin, end))
         training = Training(problem, settings, start, watchers)
         try:
             self._model = training.run()
@@ -300,7 +300,15 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
                 self._model = replace(model, stop_reason=StopReason.INTERRUPTED)
             raise
         if watchers:
-            context.call_on_fit_task_end(reconstruction_attributes={"_model": self._model}, **task)
+            context.call_on_fit_task_end(reconstruction_attributes={"_model": self._model}, **end)
+
+    def _hook_arguments(self, hook: str, data: FitData) -> dict[str, Any]:
+        metadata = None if data.sample_weight is None else {"sample_weight": data.sample_weight}
+        # Where callbacks take part in metadata routing, weights that none of them requested are an error.
+        routing = getattr(self._skl_callbacks, "get_metadata_routing", None)
+        if routing and get_config()["enable_metadata_routing"] and metadata:
+            metadata = {name: metadata[name] for name in routing().consumes(hook, metadata)}
+        return {"estimator": self, "X": data.X, "y": data.y, "metadata": metadata}
 
     _interruptions: ClassVar[tuple[type[BaseException], ...]] = (
         KeyboardInterrupt,

@@ -17,7 +17,7 @@ from oracle_cases import (
     problem,
     splits_of,
 )
-from sklearn import datasets
+from sklearn import config_context, datasets
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 
@@ -223,6 +223,15 @@ def test_a_callback_sees_each_round_and_can_stop(algorithm):
     rounds = ["begin round", "end round 1", "begin round", "end round 2"]
     assert callback.events == ["setup", "begin fit", *rounds, "end fit 2", "teardown"]
     assert_identical(model, booster(algorithm, n_estimators=2).fit(X, y), X)
+
+
+def test_routing_gives_a_callback_no_weights_that_it_did_not_request():
+    callback = pytest.importorskip("sklearn.callback").ProgressBar()
+    X, y = problem("SAMME")
+    weight = 1 + np.arange(len(y)) % 3
+    with config_context(enable_metadata_routing=True):
+        model = booster("SAMME").set_callbacks(callback).fit(X, y, weight)
+    assert_identical(model, booster("SAMME").fit(X, y, weight), X)
 
 
 def raise_in_round(monkeypatch, index, error):

@@ -63,19 +63,18 @@ class Validation:
 class Callbacks:
     """Reports each round to scikit-learn's callbacks as a subtask of `context`."""
 
-    def __init__(
-        self, context: Any, attributes_of: Callable[[Model], dict[str, Any]], **arguments: Any
-    ) -> None:
-        self.context, self.attributes_of, self.arguments = context, attributes_of, arguments
+    def __init__(self, context: Any, attributes_of: Callable[[Model], dict], begin: dict, end: dict) -> None:
+        self.context, self.attributes_of = context, attributes_of
+        self.begin, self.end = begin, end  # the arguments of the two hooks
 
     def next_look(self, n_rounds: int) -> int:
         self._task = self.context.subcontext(task_name="round")
-        self._task.call_on_fit_task_begin(**self.arguments)
+        self._task.call_on_fit_task_begin(**self.begin)
         return n_rounds + 1
 
     def look(self, booster: Booster) -> StopReason | None:
         stop = self._task.call_on_fit_task_end(
-            reconstruction_attributes=lambda: self.attributes_of(booster.model), **self.arguments
+            reconstruction_attributes=lambda: self.attributes_of(booster.model), **self.end
         )
         return StopReason.CALLBACK if stop else None
 
