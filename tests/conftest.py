@@ -1,3 +1,10 @@
+import os
+from pathlib import Path
+
+# Check every index in the kernels. numba's cache ignores this setting, so these get one of their own.
+os.environ["NUMBA_BOUNDSCHECK"] = "1"
+os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parent.parent / ".pytest_cache" / "numba")
+
 import array_api_strict
 import pytest
 

@@ -145,10 +145,12 @@ def test_columns_are_matched_by_name(frame):
 
 
 def test_pandas_names():
-    assert read_training_table(pd.DataFrame([[1, "x"]], columns=[1, 0]))[1] == Schema(2, None, {1: ("x",)})
+    assert read_training_table(pd.DataFrame([[1, "x"]], columns=[1, 0]))[1] == Schema(
+        2, None, {1: ("x",)}, labels=("1", "0")
+    )
     assert read_training_table(pd.DataFrame([[1, 2]], columns=["a", 0]))[1].names == ("a", "0")
     nested = pd.DataFrame([[1, "x"]], columns=pd.MultiIndex.from_tuples([("a", "b"), ("a", "c")]))
-    assert read_training_table(nested)[1] == Schema(2, None, {1: ("x",)})
+    assert read_training_table(nested)[1] == Schema(2, None, {1: ("x",)}, labels=("('a', 'b')", "('a', 'c')"))
     with pytest.raises(ValueError, match="'a' 2 times"):
         read_training_table(pd.DataFrame([[1, 2]], columns=["a", "a"]))
 

@@ -31,7 +31,7 @@ def _error(xp: Namespace, left: Array, total: Array, left_weight: Array | None) 
 def _gini(xp: Namespace, left: Array, total: Array, left_weight: Array | None) -> Array:
     """The fall in Gini impurity, which is the variance of the class indicators."""
     left_weight = xp.sum(left, axis=1) if left_weight is None else left_weight
-    return _fall_in_variance(xp, left, total, left_weight, xp.sum(total, axis=1))
+    return _fall_in_variance(xp, left, total, left_weight, xp.sum(total, axis=1), 1e-15)
 
 
 def _entropy(xp: Namespace, left: Array, total: Array, left_weight: Array | None) -> Array:
@@ -51,16 +51,17 @@ def _normaliser(xp: Namespace, left: Array, total: Array, left_weight: Array | N
     return score
 
 
-def _fall_in_variance(xp: Namespace, left: Array, total: Array, left_weight: Array, weight: Array) -> Array:
+def _fall_in_variance(
+    xp: Namespace, left: Array, total: Array, left_weight: Array, weight: Array, lightest: float
+) -> Array:
+    """A side counts as weighing at least `lightest`, which keeps rounding from being divided by nothing."""
     # Centred on the node's mean, so that no large terms cancel.
-    weight = weight + TINY
-    excess = left_weight[:, None, ...] * (total / weight[:, None, ...])
+    excess = left_weight[:, None, ...] * (total / (weight[:, None, ...] + TINY))
     excess -= left
     excess *= excess
     score = xp.sum(excess, axis=1)
-    balance = xp.maximum(weight - left_weight, weight * 1e-15)
-    balance *= left_weight
-    balance += TINY
+    balance = xp.maximum(weight - left_weight, lightest)
+    balance *= xp.maximum(left_weight, lightest)
     score /= balance
     score *= weight
     return score
@@ -106,10 +107,10 @@ class SquaredError:
     """Two channels: weight, and weight times a target in [-1, 1]."""
 
     ignores_absent_channels = False
-    least_gain = 1e-16  # what rounding to integers can make of nothing
+    least_gain = 1e-22  # what rounding can make of nothing
 
     def score(self, xp: Namespace, left: Array, total: Array, left_weight: Array | None = None) -> Array:
-        return _fall_in_variance(xp, left[:, 1:, :], total[:, 1:, :], left[:, 0, :], total[:, 0, :])
+        return _fall_in_variance(xp, left[:, 1:, :], total[:, 1:, :], left[:, 0, :], total[:, 0, :], 1e-9)
 
     def weight(self, xp: Namespace, sums: Array) -> Array:
         return sums[:, 0, :]

@@ -159,7 +159,7 @@ class TreeGrower:
         if total.size * self.bins.n_candidates <= self.search.backend.search_cells:
             widths[:] = widths.max()
         candidates = np.empty(len(leaves), np.int64)
-        allowed = self._draw_features(len(leaves))
+        turn = self._draw_features(len(leaves))
         for width in set(widths.tolist()):
             group = np.flatnonzero(widths == width)
             chosen = group[:, None], channels[group, n_channels - width :]
@@ -167,20 +167,20 @@ class TreeGrower:
                 xp.asarray(planes[chosen]),
                 xp.asarray(scale[chosen[1]]),
                 xp.asarray(total[chosen] * scale[chosen[1]]),
-                None if allowed is None else xp.take(allowed, xp.asarray(group), axis=0),
+                None if turn is None else xp.take(turn, xp.asarray(group), axis=0),
             )
             candidates[group] = to_host(self.search.best(histogram, nodes, at_root=False))
         splits, left = self.search.cells.cut(histogram, xp.asarray(planes), xp.asarray(candidates))
         return to_host(splits), to_host(left)
 
     def _draw_features(self, n_nodes: int) -> Array | None:
-        """Return which features each node may use, drawn from those that are not constant."""
+        """Return each node's `Nodes.turn`, drawn from the features that are not constant."""
         if self.settings.n_drawn_features is None:
             return None
-        allowed = np.zeros((n_nodes, self.bins.n_features), dtype=bool)
-        drawn = np.arange(len(self._splittable)) < self.settings.n_drawn_features
-        allowed[:, self._splittable] = self._rng.permuted(np.tile(drawn, (n_nodes, 1)), axis=1)
-        return self.xp.asarray(allowed)
+        turn = np.zeros((n_nodes, self.bins.n_features), np.int64)
+        turns = np.arange(len(self._splittable)) + 1 - self.settings.n_drawn_features
+        turn[:, self._splittable] = self._rng.permuted(np.tile(turns, (n_nodes, 1)), axis=1)
+        return self.xp.asarray(turn)
 
     def _count_whole_levels(self) -> int:
         """Whole levels save passes over the rows, which pays while their histograms are the smaller."""

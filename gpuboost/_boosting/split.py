@@ -1,6 +1,6 @@
 """The split search, against the array API: histograms -> the score matrix -> the best candidate.
 
-Nothing here reads a value back from the device unless the backend asks for the matrix in blocks.
+Nothing here waits for the device unless the matrix is taken in blocks or features are drawn.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from gpuboost.backends.bins import Bins
 from gpuboost.backends.portable import Backend
 
 _UNUSABLE = -1e300
+_CLEAR_GAIN = 1e-9  # as a share of the node's weight; the tests for chance are finer
 
 
 class Nodes(NamedTuple):
@@ -25,7 +26,7 @@ class Nodes(NamedTuple):
     planes: Array  # (n_nodes, n_channels): which planes of the histogram are the node's
     scale: Array  # (n_nodes, n_channels): the weight of one unit of the plane
     total: Array  # (n_nodes, n_channels): the node's weight
-    allowed: Array | None  # (n_nodes, n_features): the features that the node may use
+    turn: Array | None  # (n_nodes, n_features): when each feature is drawn; those up to 0 may be used
 
 
 class SplitSearch:
@@ -77,9 +78,8 @@ class SplitSearch:
         if self.min_leaf_weight or not (at_root or masks):
             weight, least = criterion.weight(xp, left), max(self.min_leaf_weight - TIE, 0.0)
             masks.append((weight > least) & (weight < criterion.weight(xp, total) * (1 - 1e-14) - least))
-        if nodes.allowed is not None:
-            first, last = (int(self.bins.candidate_start[f]) for f in features)
-            masks.append(xp.take(nodes.allowed, self._candidate_features[first:last], axis=1))
+        if nodes.turn is not None:
+            masks.append(self._turns(nodes.turn, features) <= 0)
         scores = criterion.score(xp, left, total, weight)
         for usable in masks:
             scores = xp.where(usable, scores, _UNUSABLE)
@@ -87,21 +87,49 @@ class SplitSearch:
 
     def _best_in_group(self, histogram: Array, nodes: Nodes, at_root: bool) -> Array:
         xp, criterion = self.xp, self.criterion
-        blocks = self._feature_blocks(nodes.planes.shape[1])
-        if len(blocks) == 1:
-            scores = self.scores(histogram, nodes, blocks[0], at_root)
-            best = xp.max(scores, axis=1)
-            winner = first_true(xp, scores >= criterion.lowest_tied(best)[:, None], 1)
-        else:
-            best, winner = self._best_in_blocks(histogram, nodes, blocks, at_root)
-        if at_root and self.min_samples_leaf == 1 and not self.min_leaf_weight and nodes.allowed is None:
+        best, winner = self._best_allowed(histogram, nodes, at_root)
+        if nodes.turn is not None:
+            best, winner = self._draw_on(histogram, nodes, at_root, best, winner)
+        elif at_root and self.min_samples_leaf == 1 and not self.min_leaf_weight:
             return winner
         worthwhile = best > (_UNUSABLE if at_root or criterion.least_gain is None else criterion.least_gain)
         if not at_root:
-            worthwhile &= criterion.is_mixed(
-                xp, nodes.total[:, :-1] if self.min_samples_leaf > 1 else nodes.total
-            )
+            worthwhile &= criterion.is_mixed(xp, self._weights_of(nodes))
         return xp.where(worthwhile, winner, self.bins.n_candidates)
+
+    def _weights_of(self, nodes: Nodes) -> Array:
+        return nodes.total[:, :-1] if self.min_samples_leaf > 1 else nodes.total
+
+    def _best_allowed(self, histogram: Array, nodes: Nodes, at_root: bool) -> tuple[Array, Array]:
+        xp, blocks = self.xp, self._feature_blocks(nodes.planes.shape[1])
+        if len(blocks) > 1:
+            return self._best_in_blocks(histogram, nodes, blocks, at_root)
+        scores = self.scores(histogram, nodes, blocks[0], at_root)
+        best = xp.max(scores, axis=1)
+        return best, first_true(xp, scores >= self.criterion.lowest_tied(best)[:, None], 1)
+
+    def _draw_on(
+        self, histogram: Array, nodes: Nodes, at_root: bool, best: Array, winner: Array
+    ) -> tuple[Array, Array]:
+        """Where the drawn features gain nothing, draw up to the first that does."""
+        xp, criterion, total = self.xp, self.criterion, self._weights_of(nodes)[:, :, None]
+        gaining = criterion.score(xp, 0 * total, total) + _CLEAR_GAIN * criterion.weight(xp, total)
+        if xp.all(best > gaining[:, 0]):
+            return best, winner
+
+        def first_gaining(features: tuple[int, int]) -> Array:
+            scores = self.scores(histogram, nodes._replace(turn=None), features, at_root)
+            return xp.min(
+                xp.where(scores > gaining, self._turns(nodes.turn, features), self.bins.n_features), axis=1
+            )
+
+        turns = xp.stack(self.backend.map(first_gaining, self._feature_blocks(nodes.planes.shape[1])))
+        later = xp.maximum(xp.min(turns, axis=0), 0)[:, None]
+        return self._best_allowed(histogram, nodes._replace(turn=nodes.turn - later), at_root)
+
+    def _turns(self, turn: Array, features: tuple[int, int]) -> Array:
+        first, last = (int(self.bins.candidate_start[f]) for f in features)
+        return self.xp.take(turn, self._candidate_features[first:last], axis=1)
 
     def _best_in_blocks(
         self, histogram: Array, node: Nodes, blocks: list[tuple[int, int]], at_root: bool

@@ -41,7 +41,7 @@ def read_foreign_table(X: Any, schema: Schema | None, owner: str) -> tuple[Forei
         X = check_array(
             data, accept_sparse=["csr", "csc"], allow_nd=True, dtype=None, ensure_all_finite=False
         )
-    found = Schema(X.shape[1], None if frame is None else frame.names)
+    found = Schema(X.shape[1]) if frame is None else frame.schema()
     if schema is not None and (positions := match_columns(found, schema, owner)) is not None:
         X = _safe_indexing(X, positions, axis=1)
     return ForeignTable(X), found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from typing import Any
 
 import numpy as np
@@ -105,6 +106,16 @@ def find_categories(column: Column, label: str) -> tuple[Category, ...]:
         )
     plain = (int(level) if isinstance(level, float) and level.is_integer() else level for level in levels)
     return tuple(sorted(plain, key=lambda level: (isinstance(level, str), level)))
+
+
+def check_some_known(column: Column, categories: tuple[Category, ...], label: str) -> None:
+    """Warn of a column that matches nothing, which is more often a change of spelling than of data."""
+    levels = column.levels or ()
+    if len(levels) > 1 and len(column.values) >= 20 and categories and set(categories).isdisjoint(levels):
+        message = (
+            f"{label} has none of its training categories, such as {categories[0]!r}, but {levels[0]!r}."
+        )
+        warnings.warn(f"{message} Check spelling, spaces and case.", stacklevel=5)
 
 
 def encode(column: Column, categories: tuple[Category, ...]) -> np.ndarray:

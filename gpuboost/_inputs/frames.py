@@ -8,6 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpuboost._inputs.columns import Column, column_from_array, column_from_codes
+from gpuboost._inputs.schema import Schema
 
 # Copying up to this much into one array is cheaper than visiting each column from Python.
 _MAX_COPY_BYTES = 64 << 20
@@ -17,11 +18,18 @@ class Frame:
     """A pandas, polars or other eager data frame, with its columns addressed by position."""
 
     def __init__(self, native: Any) -> None:
-        self._frame = nw.from_native(native, eager_only=True)  # refuses duplicate names
+        self._frame = nw.from_native(native)  # refuses duplicate names
+        if isinstance(self._frame, nw.LazyFrame):
+            raise TypeError("X is a lazy frame. Call its collect() or compute() first, or use gpuboost.dask.")
         self._keys = self._frame.columns
         self.shape = self._frame.shape
-        has_names = any(isinstance(key, str) for key in self._keys)
-        self.names = tuple(map(str, self._keys)) if has_names else None
+
+    def schema(self) -> Schema:
+        """Return the columns' number and names."""
+        texts = tuple(map(str, self._keys))
+        if any(isinstance(key, str) for key in self._keys):
+            return Schema(len(texts), texts)
+        return Schema(len(texts), labels=texts)
 
     def select(self, features: list[int]) -> Frame:
         return Frame(self._frame[:, features].to_native())

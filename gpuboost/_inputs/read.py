@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost._inputs.categories import check_plausible, encode, find_categories, listed_features, with_levels
+from gpuboost._inputs.categories import (
+    check_plausible,
+    check_some_known,
+    encode,
+    find_categories,
+    listed_features,
+    with_levels,
+)
 from gpuboost._inputs.columns import TEMPORAL_KINDS, Column, check_precision, to_numbers
 from gpuboost._inputs.schema import Schema
 from gpuboost._inputs.sources import ColumnSource, array_source, frame_source, open_frame
@@ -24,7 +31,7 @@ def read_training_table(X: Any, categorical_features: Any = "from_dtype") -> tup
     """Return `X` as a table, and the schema that later input has to match."""
     frame = open_frame(X)
     source = array_source(X) if frame is None else frame_source(frame)
-    schema = Schema(source.n_features, None if frame is None else frame.names)
+    schema = Schema(source.n_features) if frame is None else frame.schema()
     listed = listed_features(categorical_features, schema)
     columns = {}
     for feature in sorted({*source.features_to_read(fitting=True), *(listed or ())}):
@@ -67,7 +74,7 @@ def read_table(X: Any, schema: Schema, owner: str) -> Table:
         source = array_source(X)
         match_columns(Schema(source.n_features), schema, owner)
     else:
-        positions = match_columns(Schema(frame.shape[1], frame.names), schema, owner)
+        positions = match_columns(frame.schema(), schema, owner)
         source = frame_source(frame if positions is None else frame.select(positions))
 
     columns = {}
@@ -75,14 +82,19 @@ def read_table(X: Any, schema: Schema, owner: str) -> Table:
         column = source.column(feature, schema.describe(feature))
         _check_kind(column, feature, schema, owner)
         categories = schema.categories.get(feature)
-        columns[feature] = to_numbers(column) if categories is None else encode(column, categories)
+        if categories is None:
+            columns[feature] = to_numbers(column)
+        else:
+            columns[feature] = encode(column := with_levels(column), categories)
+            check_some_known(column, categories, schema.describe(feature))
     return source.table(columns)
 
 
 def match_columns(found: Schema, fitted: Schema, owner: str) -> list[int] | None:
     """Check that the columns are the fitted ones; return where each is if they are in another order."""
-    if found.names and fitted.names and found.names != fitted.names:
-        return _positions_by_name(found.names, fitted.names)
+    for given, expected in ((found.names, fitted.names), (found.labels, fitted.labels)):
+        if given and expected and given != expected:
+            return _positions_by_name(given, expected)
     if found.n_features != fitted.n_features:
         raise ValueError(
             f"X has {found.n_features} features, but {owner} is expecting "

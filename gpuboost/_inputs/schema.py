@@ -18,6 +18,8 @@ class Schema:
     categories: dict[int, tuple[Category, ...]] = field(default_factory=dict)
     # "datetime", "duration" or "time", for the columns that are read as microseconds.
     kinds: dict[int, str] = field(default_factory=dict)
+    # A frame's column labels as text, where none is a string: matched like names, but not shown.
+    labels: tuple[str, ...] | None = None
     # For a model of images: the window's "height" and "width", and how its features are computed.
     window: dict[str, Any] | None = None
 

@@ -78,9 +78,9 @@ def _check_settings(model: Model) -> None:
 def _check_schema(schema: Schema) -> None:
     n_features, names = schema.n_features, schema.names
     require(_is_index(n_features, _LARGEST_INDEX) and n_features, "a positive number of features")
-    if names is not None:
-        require(type(names) is tuple and all(isinstance(name, str) for name in names), "names as text")
-        require(len(names) == len(set(names)) == n_features, "one name of its own for each feature")
+    for texts in (texts for texts in (names, schema.labels) if texts is not None):
+        require(type(texts) is tuple and all(isinstance(text, str) for text in texts), "names as text")
+        require(len(texts) == len(set(texts)) == n_features, "one name of its own for each feature")
     for columns in (schema.categories, schema.kinds):
         require(type(columns) is dict and all(_is_index(f, n_features) for f in columns), "known columns")
     require(all(kind in TEMPORAL_KINDS for kind in schema.kinds.values()), "known kinds of time")

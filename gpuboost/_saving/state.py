@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 
 # Listed here, not read from the classes, so that a change to those cannot change the format unseen.
 _SETTINGS = ("algorithm", "classes", "rounds", "loss", "aggregate", "calibration", "device", "seed")
-_SCHEMA = ("n_features", "names", "categories", "kinds", "window")
+_SCHEMA = ("n_features", "names", "categories", "kinds", "labels", "window")
 
 
 def check_version(version: int) -> None:

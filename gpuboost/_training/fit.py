@@ -168,6 +168,9 @@ class Training:
             weights = rule.start(np, train.store(plan, backend, order, Bins.constant(0), no_codes))
             data = train.table, train.target, order.position
             return ForeignLearner(settings.learner, rule, weights, *data, self.start.classes, seed), weights
+        if isinstance(rule, R2):
+            squares, total = np.sum(train.map(_sum_squares, rule, self.size.largest_weight), axis=0)
+            plan = replace(plan, target_variance=squares / total)
         tree = settings.learner.resolve(rule, self.size.n_rows, schema.n_features)
         bins, rows = train.rows(replace(plan, counts_rows=tree.min_samples_leaf > 1), backend)
         weights = rule.start(backend.xp, rows)
@@ -178,6 +181,11 @@ def _size(sample: Sample) -> _Size:
     return _Size(
         sample.n_rows, sample.n_entries, 1.0 if sample.weight is None else float(sample.row_weights.max())
     )
+
+
+def _sum_squares(sample: Sample, rule: R2, largest_weight: float) -> tuple[float, float]:
+    weight = sample.row_weights / largest_weight
+    return (weight * sample.scaled_squares(rule)).sum(), weight.sum()
 
 
 def _describe_target(sample: Sample, largest_weight: float) -> tuple[float, ...]:

@@ -35,6 +35,7 @@ class RowPlan:
     counts_rows: bool  # whether a last channel counts rows, for min_samples_leaf
     largest_weight: float
     start_weights: Callable[[Sample], np.ndarray] | None  # -> (n_lanes, n_rows), after earlier rounds
+    target_variance: float = 0.0  # of the scaled target, in regression
 
 
 class Dataset(Protocol):
@@ -98,10 +99,18 @@ class Sample:
         bins, codes = binner.bin(self.table)
         return bins, self.store(plan, backend, binner.order, bins, codes)
 
+    def scaled_squares(self, rule: R2) -> np.ndarray:
+        target = self.target if self.kept is None else np.where(self.kept, self.target, rule.centre)
+        return np.square(rule.scaled(target))
+
     def binner(self, plan: RowPlan, backend: Backend) -> Binner:
         labels = np.zeros(len(self.target), np.uint8) if isinstance(plan.rule, R2) else self.target
         order = RowOrder.of(labels, plan.rule.n_labels, self.kept)
         weight = None if self.weight is None else np.maximum(self.weight / plan.largest_weight, LEAST_WEIGHT)
+        if isinstance(plan.rule, R2) and plan.target_variance:
+            # Beyond three standard deviations a row counts by its squared error, so a tail is not hidden.
+            importance = np.maximum(self.scaled_squares(plan.rule) / plan.target_variance - 8, 1)
+            weight = importance if weight is None else weight * importance
         return Binner(backend, order, labels, weight, plan.max_bins, plan.categories)
 
     def store(

@@ -42,15 +42,13 @@ def _descend(
         return
     for i in range(count):
         node[i] = first
-    flat_codes, flat_tests, n_rows = codes[0, top:], tests[0], uint64(codes.shape[1])
     for level in range(depth):
         for i in range(count):
-            at = uint64(node[i]) * uint64(5)
-            feature, low, high = flat_tests[at], flat_tests[at + uint64(1)], flat_tests[at + uint64(2)]
-            value = int64(flat_codes[uint64(feature) * n_rows + uint64(i)])
+            at = uint64(node[i])
+            low, high, value = tests[at, 1], tests[at, 2], int64(codes[uint64(tests[at, 0]), uint64(top + i)])
             # Sign bits in place of comparisons, which the compiler would turn into branches.
-            is_outside, is_other = (value - low) | (high - value), -(value ^ flat_tests[at + uint64(3)])
-            node[i] = flat_tests[at + uint64(4)] - ((is_outside & is_other) >> 63)
+            is_outside, is_other = (value - low) | (high - value), -(value ^ tests[at, 3])
+            node[i] = tests[at, 4] - ((is_outside & is_other) >> 63)
         if level % 8 == 7:
             n_unfinished = 0
             for i in range(count):

@@ -30,7 +30,7 @@ def row_blocks(data: Any) -> list[Any]:
 def columns_of(X: Any) -> Schema:
     """Return the number and names of the columns, without computing anything."""
     if (frame := open_frame(X._meta if dask.is_dask_collection(X) else X)) is not None:
-        return Schema(frame.shape[1], frame.names)
+        return frame.schema()
     if len(shape := np.shape(X)) != 2:
         raise ValueError(f"Expected 2D array for X, got shape {shape}. Reshape it to one row per sample.")
     return Schema(shape[1])
