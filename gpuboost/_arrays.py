@@ -11,15 +11,19 @@ import numpy as np
 Array: TypeAlias = Any  # of any library that follows the array API standard
 Namespace: TypeAlias = Any  # that library's functions, by convention `xp`
 
+_NUMPY_TYPES = np.ndarray, np.generic
+
 
 def namespace_of(array: Array) -> Namespace:
     """Return the array API namespace of `array`."""
     # NumPy follows the standard itself, and the wrappers cost more than a small operation.
-    return np if isinstance(array, np.ndarray | np.generic) else array_api_compat.array_namespace(array)
+    return np if isinstance(array, _NUMPY_TYPES) else array_api_compat.array_namespace(array)
 
 
 def to_host(array: Array) -> np.ndarray:
     """Return `array` as a NumPy array, waiting for its device if it has one."""
+    if type(array) is np.ndarray:
+        return array
     return array.get() if array_api_compat.is_cupy_array(array) else np.asarray(array)
 
 

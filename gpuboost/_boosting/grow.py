@@ -5,6 +5,7 @@ When a leaf is split, its left half keeps its number and its right half gets the
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from gpuboost._boosting.weights import Weights
 
 _BATCH_CELLS = 1 << 21  # bounds the histograms of the nodes that are searched together
 _KEPT_CELLS = 1 << 25  # bounds the histograms of a level that is kept for subtraction
+_LEAST_SKIPPED = 1000  # candidates of a node, to repay looking for the empty bins
 RESIDENT_DEPTH = 5  # down to here a GPU searches every node, which is cheaper than asking which are live
 
 
@@ -117,6 +119,8 @@ class TreeGrower:
         xp, totals, scale = self.xp, to_host(totals).copy(), to_host(self._scale)
         live = np.arange(len(totals))
         while len(levels) < self.settings.max_depth:
+            sizes = to_host(counts).sum(axis=1)
+            live = live[sizes[live] > 1]
             weight = totals[live] * scale
             if self.weights.counts_rows:
                 large = weight[:, -1] >= 2 * self.settings.min_samples_leaf
@@ -126,7 +130,7 @@ class TreeGrower:
                 break
             batch_of = np.cumsum(np.count_nonzero(totals[live], axis=1)) * self.bins.n_cells // _BATCH_CELLS
             batches = np.split(live, np.flatnonzero(np.diff(batch_of)) + 1)
-            found = [self._search_batch(batch, totals, scale) for batch in batches]
+            found = [self._search_batch(batch, totals, scale, sizes / sizes.sum()) for batch in batches]
             splits, left = (np.concatenate(part) for part in zip(*found, strict=True))
             right = totals[live] - left
             is_split = right.any(axis=1)
@@ -141,7 +145,7 @@ class TreeGrower:
         return xp.asarray(totals), counts
 
     def _search_batch(
-        self, leaves: np.ndarray, totals: np.ndarray, scale: np.ndarray
+        self, leaves: np.ndarray, totals: np.ndarray, scale: np.ndarray, row_shares: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the best splits of `leaves` and their left totals. Absent channels share plane 0."""
         xp, total = self.xp, totals[leaves]
@@ -152,26 +156,35 @@ class TreeGrower:
         plane_of[leaves] = np.where(present, planes, -1)
         histogram = self.rows.histogram(xp.asarray(plane_of), int(planes.max()) + 1)
 
-        # Deep nodes hold few of the classes, so search them in groups by how many, present ones last.
-        n_present, n_channels = present.sum(axis=1), total.shape[1]
-        channels = np.argsort(present, axis=1, kind="stable")
-        widths = np.minimum(2 ** np.ceil(np.log2(n_present)).astype(np.int64), n_channels)
-        if total.size * self.bins.n_candidates <= self.search.backend.search_cells:
-            widths[:] = widths.max()
-        candidates = np.empty(len(leaves), np.int64)
-        turn = self._draw_features(len(leaves))
-        for width in set(widths.tolist()):
-            group = np.flatnonzero(widths == width)
-            chosen = group[:, None], channels[group, n_channels - width :]
+        channels = np.argsort(present, axis=1, kind="stable")  # the present ones last
+        candidates, turn = np.empty(len(leaves), np.int64), self._draw_features(len(leaves))
+        for group, width, have_few_rows in self._group_alike(present, row_shares[leaves]):
+            chosen = group[:, None], channels[group, -width:]
             nodes = Nodes(
                 xp.asarray(planes[chosen]),
                 xp.asarray(scale[chosen[1]]),
                 xp.asarray(total[chosen] * scale[chosen[1]]),
                 None if turn is None else xp.take(turn, xp.asarray(group), axis=0),
+                have_few_rows and turn is None,
             )
             candidates[group] = to_host(self.search.best(histogram, nodes, at_root=False))
         splits, left = self.search.cells.cut(histogram, xp.asarray(planes), xp.asarray(candidates))
         return to_host(splits), to_host(left)
+
+    def _group_alike(
+        self, present: np.ndarray, row_shares: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, int, bool]]:
+        """Deep nodes hold few classes and fill few bins. Yield (nodes, most channels, have few rows)."""
+        n_present, n_candidates = present.sum(axis=1), self.bins.n_candidates
+        if present.size * n_candidates <= self.search.backend.search_cells:
+            yield np.arange(len(present)), int(n_present.max()), False
+            return
+        widths = np.minimum(2 ** np.ceil(np.log2(n_present)).astype(np.int64), present.shape[1])
+        n_entries = row_shares * (self.rows.n_additions / self.weights.n_lanes)
+        is_small = 2 * n_entries + _LEAST_SKIPPED < n_candidates
+        for width, have_few_rows in set(zip(widths.tolist(), is_small.tolist(), strict=True)):
+            group = np.flatnonzero((widths == width) & (is_small == have_few_rows))
+            yield group[np.argsort(n_entries[group])] if have_few_rows else group, width, have_few_rows
 
     def _draw_features(self, n_nodes: int) -> Array | None:
         """Return each node's `Nodes.turn`, drawn from the features that are not constant."""

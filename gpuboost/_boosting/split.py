@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost._arrays import Array, first_true
+from gpuboost._arrays import Array, Namespace, first_true
 from gpuboost._boosting.criteria import TIE, Criterion
 from gpuboost.backends.bins import Bins
 from gpuboost.backends.portable import Backend
@@ -27,6 +27,16 @@ class Nodes(NamedTuple):
     scale: Array  # (n_nodes, n_channels): the weight of one unit of the plane
     total: Array  # (n_nodes, n_channels): the node's weight
     turn: Array | None  # (n_nodes, n_features): when each feature is drawn; those up to 0 may be used
+    have_few_rows: bool = False  # whether most of their bins are empty
+
+
+class Scores(NamedTuple):
+    values: Array  # (n_nodes, n_scored)
+    places: Array | None  # (n_nodes, n_scored): which candidates of a run those are, if not all
+
+    def first_reaching(self, xp: Namespace, least: Array | float) -> Array:
+        first = first_true(xp, self.values >= least, 1)
+        return first if self.places is None else xp.take_along_axis(self.places, first[:, None], axis=1)[:, 0]
 
 
 class SplitSearch:
@@ -58,18 +68,17 @@ class SplitSearch:
 
         def search(first: int) -> Array:
             rows = slice(first, min(first + group, n_nodes))
-            return self._best_in_group(
-                histogram, Nodes(*(a if a is None else a[rows, :] for a in nodes)), at_root
-            )
+            arrays = {name: a[rows, :] for name, a in nodes._asdict().items() if hasattr(a, "shape")}
+            return self._best_in_group(histogram, nodes._replace(**arrays), at_root)
 
         return xp.concat(self.backend.map(search, range(0, n_nodes, group)))
 
-    def scores(self, histogram: Array, nodes: Nodes, features: tuple[int, int], at_root: bool) -> Array:
-        """Return the (n_nodes, n_candidates) scores of every threshold of a run of features."""
+    def scores(self, histogram: Array, nodes: Nodes, features: tuple[int, int], at_root: bool) -> Scores:
+        """Return the scores of every threshold of a run of features."""
         xp, criterion = self.xp, self.criterion
         left = self.cells.left_sums(histogram, nodes.planes, nodes.scale, *features)
-        total = nodes.total[:, :, None]
-        masks, weight = [], None
+        left, places = self.cells.drop_repeats(left) if nodes.have_few_rows else (left, None)
+        total, masks, weight = nodes.total[:, :, None], [], None
         if self.min_samples_leaf > 1:
             rows_left, rows = left[:, -1, :], total[:, -1, :]
             masks.append(xp.minimum(rows_left, rows - rows_left) >= self.min_samples_leaf)
@@ -83,7 +92,7 @@ class SplitSearch:
         scores = criterion.score(xp, left, total, weight)
         for usable in masks:
             scores = xp.where(usable, scores, _UNUSABLE)
-        return scores
+        return Scores(scores, places)
 
     def _best_in_group(self, histogram: Array, nodes: Nodes, at_root: bool) -> Array:
         xp, criterion = self.xp, self.criterion
@@ -105,8 +114,8 @@ class SplitSearch:
         if len(blocks) > 1:
             return self._best_in_blocks(histogram, nodes, blocks, at_root)
         scores = self.scores(histogram, nodes, blocks[0], at_root)
-        best = xp.max(scores, axis=1)
-        return best, first_true(xp, scores >= self.criterion.lowest_tied(best)[:, None], 1)
+        best = xp.max(scores.values, axis=1)
+        return best, scores.first_reaching(xp, self.criterion.lowest_tied(best)[:, None])
 
     def _draw_on(
         self, histogram: Array, nodes: Nodes, at_root: bool, best: Array, winner: Array
@@ -118,7 +127,7 @@ class SplitSearch:
             return best, winner
 
         def first_gaining(features: tuple[int, int]) -> Array:
-            scores = self.scores(histogram, nodes._replace(turn=None), features, at_root)
+            scores = self.scores(histogram, nodes._replace(turn=None), features, at_root).values
             return xp.min(
                 xp.where(scores > gaining, self._turns(nodes.turn, features), self.bins.n_features), axis=1
             )
@@ -138,10 +147,10 @@ class SplitSearch:
         xp, lowest_tied = self.xp, self.criterion.lowest_tied
         leader = _UNUSABLE  # threads may leave it too low, which only keeps more blocks
 
-        def visit(features: tuple[int, int]) -> tuple[float, Array | None]:
+        def visit(features: tuple[int, int]) -> tuple[float, Scores | None]:
             nonlocal leader
             scores = self.scores(histogram, node, features, at_root)
-            top = float(xp.max(scores))
+            top = float(xp.max(scores.values))
             leader = max(leader, top)
             return top, scores if top >= min(leader, lowest_tied(leader)) else None
 
@@ -149,7 +158,7 @@ class SplitSearch:
         best = max(tops)
         block = next(b for b, top in enumerate(tops) if top >= min(best, lowest_tied(best)))
         first = int(self.bins.candidate_start[blocks[block][0]])
-        return xp.full(1, best), first + first_true(xp, kept[block] >= lowest_tied(best), 1)
+        return xp.full(1, best), first + kept[block].first_reaching(xp, lowest_tied(best))
 
     def _feature_blocks(self, n_channels: int) -> list[tuple[int, int]]:
         if n_channels not in self._blocks:

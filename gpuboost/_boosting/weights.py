@@ -25,9 +25,10 @@ class Weights:
     histogram: Array
     scale: Array  # (n_channels,), without the channel that counts rows
 
-    def __init__(self, xp: Namespace, rows: Rows, n_channels: int) -> None:
+    def __init__(self, xp: Namespace, rows: Rows, n_channels: int, n_lanes: int) -> None:
         self.xp, self.rows = xp, rows
         self.counts_rows = rows.n_channels > n_channels
+        self.n_lanes = n_lanes + self.counts_rows
         self.root_planes = xp.reshape(xp.arange(rows.n_channels), (1, -1))
 
     def with_counts(self, per_channel: Array, fill: float) -> Array:
@@ -45,7 +46,7 @@ class ClassWeights(Weights):
 
     def __init__(self, xp: Namespace, rows: Rows, channel_of: np.ndarray) -> None:
         n_channels = int(channel_of.max()) + 1
-        super().__init__(xp, rows, n_channels)
+        super().__init__(xp, rows, n_channels, len(channel_of))
         self._channels = xp.arange(n_channels)
         totals = np.zeros(n_channels)
         for label, sums in rows.map(_lane_sums, len(channel_of)):
@@ -78,7 +79,7 @@ class RowWeights(Weights):
     """Weights that are multiplied by a factor for each row; the second lane is weight x target."""
 
     def __init__(self, xp: Namespace, rows: Rows) -> None:
-        super().__init__(xp, rows, 2)
+        super().__init__(xp, rows, 2, 2)
         self.total = sum(sums[0] for _, sums in rows.map(_lane_sums, 1))
         self.multiply(_one, (), 1.0)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -22,6 +23,21 @@ _PANEL_WIDTH = 32
 _CELLS_PER_TASK = 1 << 18
 _NO_POSITION = np.empty(0, np.int32)
 _TILE = (binning.TILE_COLUMNS, binning.TILE_ROWS + 8)  # padded against cache aliasing
+
+
+class _Scratch(threading.local):
+    """Each thread's working space: allocating it anew would be a large part of predicting one row."""
+
+    def __init__(self) -> None:
+        index = (
+            np.empty((binning.TILE_COLUMNS, binning.N_BUCKETS + 1), np.int32),
+            np.empty(binning.TILE_COLUMNS),
+        )
+        self.assign_codes = np.empty((2, binning.TILE_ROWS + 1), np.int64), np.empty(_TILE), *index
+        self.descend = np.empty(prediction.TILE_ROWS, np.uint8), np.empty(prediction.TILE_ROWS, np.int32)
+
+
+_scratch = _Scratch()
 
 
 class CpuBackend(Backend):
@@ -98,26 +114,20 @@ class CpuBackend(Backend):
     ) -> None:
         layout = columns, bins.edges, bins.edge_start, bins.has_missing
 
-        def assign(start: int, stop: int) -> None:
-            index = (
-                np.empty((binning.TILE_COLUMNS, binning.N_BUCKETS + 1), np.int32),
-                np.empty(binning.TILE_COLUMNS),
-            )
-            scratch = np.empty((2, binning.TILE_ROWS + 1), np.int64), np.empty(_TILE), *index
-            where = _NO_POSITION if position is None else position
+        def assign(start: int, stop: int, where: Array = position) -> None:
+            scratch = _scratch.assign_codes
             binning.assign_codes(block, where, start, stop, *layout, codes.panels, first, *scratch)
 
         if position is None:  # prediction, which already runs a block on each thread
-            assign(0, len(block))
+            assign(0, len(block), _NO_POSITION)
         else:
             n_tasks = min(count_threads(self.n_jobs), 1 + len(block) * len(columns) // _CELLS_PER_TASK)
             step = min(-(-len(block) // n_tasks), 1 << 16)
             self.map(lambda start: assign(start, min(start + step, len(block))), range(0, len(block), step))
 
     def add_trees(self, codes: Array, trees: CodedTrees, first: int, last: int, out: Array) -> None:
-        count = min(prediction.TILE_ROWS, codes.shape[1])
-        scratch = np.empty(count, np.uint8), np.empty(count, np.int32), np.empty((count, len(out)))
-        prediction.add_trees(codes, *trees, first, last, out, *scratch)
+        sums = np.empty((min(prediction.TILE_ROWS, codes.shape[1]), len(out)))
+        prediction.add_trees(codes, *trees, first, last, out, *_scratch.descend, sums)
 
     def add_steps(self, codes: Array, step_start: Array, steps: Array, out: Array) -> None:
         sums = np.empty((min(prediction.TILE_ROWS, codes.shape[1]), len(out)))

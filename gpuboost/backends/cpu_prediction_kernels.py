@@ -9,7 +9,17 @@ from gpuboost._arrays import Array
 from gpuboost.backends.cpu_jit import helper, kernel
 
 TILE_ROWS = 512
-_MOST_NODES_BY_PASSES = 127  # up to here, a vectorised pass for each split beats following each row
+_FEW_ROWS = 8  # too few for vectors to pay
+_MOST_NODES_BY_PASSES = 63  # for the top of a tree, a vectorised pass for each split beats following rows
+
+
+@helper
+def _child(codes: Array, row: int, tests: Array, node: int) -> int:
+    at = uint64(node)
+    code = int64(codes[uint64(tests[at, 0]), uint64(row)])
+    # Sign bits in place of comparisons, which the compiler would turn into branches.
+    is_outside, is_other = (code - tests[at, 1]) | (tests[at, 2] - code), -(code ^ tests[at, 3])
+    return tests[at, 4] - ((is_outside & is_other) >> 63)
 
 
 @helper
@@ -24,37 +34,30 @@ def _descend(
     small: Array,
     node: Array,
 ) -> None:
-    """Write the leaf, counted from the root `first`, that each row of a tile reaches."""
-    if last - first <= _MOST_NODES_BY_PASSES and count > 8 and codes.itemsize == 1:
-        for i in range(count):
-            small[i] = 0
-        for parent in range(first, last):
-            if tests[parent, 4] != parent:
-                column = codes[tests[parent, 0], top : top + count]
-                low, high, also = uint8(tests[parent, 1]), uint8(tests[parent, 2]), uint8(tests[parent, 3])
-                here, child = uint8(parent - first), uint8(tests[parent, 4] - first)
-                for i in range(count):
-                    code = uint8(column[i])
-                    moved = uint8(child + (((code < low) | (code > high)) & (code != also)))
-                    small[i] = moved if small[i] == here else small[i]
-        for i in range(count):
-            node[i] = first + small[i]
-        return
+    """Write the leaf that each row of a tile reaches."""
+    by_passes = count > _FEW_ROWS and codes.itemsize == 1
+    is_finished = by_passes and last - first <= _MOST_NODES_BY_PASSES
     for i in range(count):
-        node[i] = first
-    for level in range(depth):
-        for i in range(count):
-            at = uint64(node[i])
-            low, high, value = tests[at, 1], tests[at, 2], int64(codes[uint64(tests[at, 0]), uint64(top + i)])
-            # Sign bits in place of comparisons, which the compiler would turn into branches.
-            is_outside, is_other = (value - low) | (high - value), -(value ^ tests[at, 3])
-            node[i] = tests[at, 4] - ((is_outside & is_other) >> 63)
-        if level % 8 == 7:
-            n_unfinished = 0
+        small[i] = 0
+    for parent in range(first, min(last, first + _MOST_NODES_BY_PASSES) if by_passes else first):
+        if parent < tests[parent, 4] < first + 255:  # a split whose children have one-byte numbers
+            column = codes[tests[parent, 0], top : top + count]
+            low, high, also = uint8(tests[parent, 1]), uint8(tests[parent, 2]), uint8(tests[parent, 3])
+            here, child = uint8(parent - first), uint8(tests[parent, 4] - first)
             for i in range(count):
-                n_unfinished += tests[uint64(node[i]), 4] != node[i]
-            if n_unfinished == 0:
-                break
+                code = uint8(column[i])
+                moved = uint8(child + (((code < low) | (code > high)) & (code != also)))
+                small[i] = moved if small[i] == here else small[i]
+    for i in range(count):
+        node[i] = first + small[i]
+    for _ in range(0 if is_finished else depth):
+        n_finished = 0
+        while n_finished < count and tests[uint64(node[n_finished]), 4] == node[n_finished]:
+            n_finished += 1
+        if n_finished == count:
+            break
+        for i in range(count):
+            node[i] = _child(codes, top + i, tests, node[i])
 
 
 @kernel
@@ -81,9 +84,13 @@ def add_trees(
                 for k in range(n_outputs):
                     sums[i, k] = 0.0
         for tree in range(first, last):
-            _descend(
-                codes, top, count, tests, tree_start[tree], tree_start[tree + 1], depth[tree], small, node
-            )
+            root = tree_start[tree]
+            if count == 1:
+                node[0] = root
+                for _ in range(depth[tree]):
+                    node[0] = _child(codes, top, tests, node[0])
+            else:
+                _descend(codes, top, count, tests, root, tree_start[tree + 1], depth[tree], small, node)
             for i in range(count):
                 leaf = uint64(node[i])
                 if width == 1:

@@ -37,6 +37,32 @@ def left_sums(
 
 
 @kernel
+def drop_repeats(left: Array, places: Array, differs: Array, counts: Array) -> int:
+    """Move each node's candidates that differ from the one before to the front; return the most kept."""
+    most = 0
+    for node in range(len(left)):
+        for j in range(len(differs)):
+            differs[j] = j == 0
+        for channel in range(left.shape[1]):
+            earlier, later, flags = left[node, channel], left[node, channel, 1:], differs[1:]
+            for j in range(len(later)):
+                flags[j] |= later[j] != earlier[j]
+        count = 0
+        for j in range(len(differs)):
+            places[node, uint64(count)] = j
+            count += differs[j]
+        for channel in range(left.shape[1]):
+            for j in range(count):
+                left[node, channel, j] = left[node, channel, uint64(places[node, j])]
+        counts[node], most = count, max(most, count)
+    for node in range(len(left)):
+        for channel in range(left.shape[1]):
+            for j in range(uint64(counts[node]), uint64(most)):
+                left[node, channel, j], places[node, j] = 0.0, 0
+    return most
+
+
+@kernel
 def cut(
     histogram: Array,
     planes: Array,

@@ -33,6 +33,13 @@ class CpuCells(Cells):
         kernels.left_sums(histogram, planes, scale, self._layout, first, last, out)
         return out
 
+    def drop_repeats(self, left: Array) -> tuple[Array, Array | None]:
+        places = np.empty((len(left), left.shape[2] + 1), np.int64)
+        n_kept = kernels.drop_repeats(
+            left, places, np.empty(left.shape[2], np.uint8), np.empty(len(left), np.int64)
+        )
+        return left[:, :, :n_kept], places[:, :n_kept]
+
     def cut(self, histogram: Array, planes: Array, candidates: Array) -> tuple[Array, Array]:
         splits, left = np.empty((len(planes), 4), np.int64), np.empty(planes.shape, np.int64)
         kernels.cut(histogram, planes, candidates, self._layout, self.bins.n_codes[0], splits, left)
