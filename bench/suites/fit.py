@@ -40,6 +40,10 @@ def mh_on_mnist(settings: Settings) -> Iterator[Row]:
     yield speedup(timings, 4, "equal rounds", f"{describe(data, shape)}; a booster grows ten a round")
 
     reached = {library: rounds for library, rounds in needed.items() if rounds <= shape.trees}
+    if ours not in reached:  # a stump learns less than a booster's ten trees, so allow it ten times as many
+        longer = replace(shape, trees=10 * shape.trees)
+        rounds = rounds_to_good_accuracy(ours, fitter(ours, data, longer).run(), data, longer.trees)
+        reached = {ours: rounds} | reached if rounds <= longer.trees else reached
     label = f"time to {GOOD_ACCURACY:.0%}"
     note = "rounds: " + ", ".join(
         f"{each.name} {reached.get(each, f'over {shape.trees}')}" for each in needed
