@@ -49,13 +49,20 @@ class Cluster:
         self._futures += futures
         return futures
 
-    def start_actor(self, parts: list[tuple], worker: str | None) -> Future:
-        place = {"workers": [worker], "allow_other_workers": True} if worker else {}
-        self._futures.append(self.client.submit(Shard, parts, actor=True, pure=False, **place))
-        return self._futures[-1]
+    def run_on(
+        self, worker: str | None, function: Any, argument: Any, actor: bool = False
+    ) -> tuple[Future, str]:
+        """Call `function` on `worker`, or anywhere if that is gone; return its future and where it ran."""
+        # Pinned, or an idle worker may steal the task and pull the rows over to itself.
+        future = self.client.submit(function, argument, actor=actor, pure=False, workers=worker and [worker])
+        self._futures.append(future)
+        if holders := self.locate([future], worker):
+            return future, holders[0][0]
+        future.release()
+        return self.run_on(None, function, argument, actor)
 
-    def locate(self, futures: list[Future]) -> list[Sequence[str]]:
-        """Wait for `futures`, and return the workers that hold each."""
+    def locate(self, futures: list[Future], needed_worker: str | None = None) -> list[Sequence[str]]:
+        """Wait for `futures`, and return the workers that hold each; nothing if `needed_worker` goes."""
         patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
         last_seen = time.monotonic()
         while True:
@@ -71,7 +78,10 @@ class Cluster:
                 holders = self.client.who_has(futures)
                 if all(holders.get(future.key) for future in futures):
                     return [holders[future.key] for future in futures]
-            if self.client.nthreads():
+            workers = self.client.nthreads()
+            if needed_worker is not None and needed_worker not in workers:
+                return []
+            if workers:
                 last_seen = time.monotonic()
             elif time.monotonic() - last_seen > patience:
                 raise ShardLostError(f"the cluster has had no workers for {patience:g} seconds")
@@ -86,7 +96,7 @@ class Cluster:
 class _Remote:
     parts: list[tuple]  # the fields of each `Part`, with futures for the data
     actor: Future
-    worker: str = ""
+    worker: str
     checksum: int = 0
 
 
@@ -99,11 +109,9 @@ class Shards:
         for part, holders in zip(parts, cluster.locate([part[2] for part in parts]), strict=True):
             worker = min(holders, key=lambda holder: len(groups.get(holder, ())))
             groups.setdefault(worker, []).append(part)
-        self._remotes = [_Remote(group, cluster.start_actor(group, at)) for at, group in groups.items()]
-        for remote, holders in zip(
-            self._remotes, cluster.locate([remote.actor for remote in self._remotes]), strict=True
-        ):
-            remote.worker = holders[0]
+        self._remotes = [
+            _Remote(group, *cluster.run_on(at, Shard, group, actor=True)) for at, group in groups.items()
+        ]
         self._log: list[bytes] = []  # the calls that changed the shards
 
     def ask(self, function: Callable[..., list], *arguments: Any) -> list[Any]:
@@ -157,8 +165,7 @@ class Shards:
             remote.actor.release()
             load = Counter(other.worker for other in self._remotes)
             idlest = min(self.client.nthreads().keys() - {remote.worker}, key=load.__getitem__, default=None)
-            remote.actor = self.cluster.start_actor(remote.parts, idlest)
-            remote.worker = self.cluster.locate([remote.actor])[0][0]
+            remote.actor, remote.worker = self.cluster.run_on(idlest, Shard, remote.parts, actor=True)
             if not (replayed := self._receive(remote, self._send(remote, self._log))):
                 continue
             if replayed.checksum != remote.checksum:

@@ -42,10 +42,14 @@ def spread(cluster: Cluster, X: Any, y: Any, weight: Any, suffix: str = "") -> S
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     given = {"X": X, "y": y} | ({} if weight is None or np.isscalar(weight) else {"sample_weight": weight})
     delayed = {name: row_blocks(data) for name, data in given.items()}
-    everything = [block for blocks in delayed.values() for block in blocks]
-    futures = cluster.compute([*everything, *map(dask.delayed(_count_rows), everything)])
-    cluster.locate(futures)
-    found = iter(zip(futures, cluster.client.gather(futures[len(everything) :]), strict=False))
+    futures = cluster.compute([block for blocks in delayed.values() for block in blocks])
+    held: dict[str, list[Any]] = {}
+    for future, holders in zip(futures, cluster.locate(futures), strict=True):
+        held.setdefault(holders[0], []).append(future)
+    n_rows: dict[Any, int] = {}
+    for worker, own in held.items():
+        n_rows.update(zip(own, cluster.run_on(worker, _count_rows, own)[0].result(), strict=True))
+    found = ((future, n_rows[future]) for future in futures)
     blocks = {name: [next(found) for _ in delayed[name]] for name in given}
 
     sizes = [size for _, size in blocks["X"]]
@@ -77,8 +81,8 @@ def _aligned(cluster: Cluster, blocks: list[tuple[Any, int]], sizes: list[int], 
     return cluster.compute([dask.delayed(_join)(run) for run in pieces])
 
 
-def _count_rows(block: Any) -> int:
-    return block.shape[0]
+def _count_rows(blocks: list[Any]) -> list[int]:
+    return [block.shape[0] for block in blocks]
 
 
 def _cut(block: Any, start: int, stop: int) -> np.ndarray:
