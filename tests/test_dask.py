@@ -366,3 +366,15 @@ def test_a_cluster_without_workers_does_not_hang():
         pytest.raises(ShardLostError, match="no workers"),
     ):
         AdaBoostClassifier(client=client).fit(da.from_array(X, 300), TWO)
+
+
+def test_tasks_that_read_rows_cannot_be_stolen_from_their_worker(client, monkeypatch):
+    rows, submit, placements = dealt(client, X), client.submit, []
+
+    def record(*arguments, **options):
+        placements.append((len(options["workers"]), options.get("allow_other_workers", False)))
+        return submit(*arguments, **options)
+
+    monkeypatch.setattr(client, "submit", record)
+    gpuboost.dask.AdaBoostClassifier(n_estimators=1, client=client).fit(rows, TWO)
+    assert set(placements) == {(1, False)}
