@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle_cases import booster, problem
 
 import gpuboost._ensemble.model
+from gpuboost import AdaBoostClassifier
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.scoring import ForestScorer
 from gpuboost._inputs.table import ArrayTable
@@ -92,3 +93,14 @@ def test_stages_equal_truncated_models(monkeypatch, aggregate):
     shorter = [model.truncate(n) for n in range(1, 21)]
     assert_allclose(list(model.staged_predict(X)), [m.predict(X) for m in shorter], atol=1e-12)
     assert_allclose(list(model.staged_score(X, y)), [m.score(X, y) for m in shorter])
+
+
+def test_a_later_stage_is_one_pass_however_many_blocks_the_rows_take(use_backend, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    backend = use_backend("numpy")
+    backend.predict_cells = 1
+    stages = AdaBoostClassifier(n_estimators=5).fit(X, X.sum(axis=1) > 0).staged_predict(X)
+    next(stages)
+    passes, add_trees = [], backend.add_trees
+    monkeypatch.setattr(backend, "add_trees", lambda *arguments: passes.append(add_trees(*arguments)))
+    assert len(list(stages)) == len(passes) == 4

@@ -49,18 +49,23 @@ class ForestScorer:
 
     def staged_sums(self, table: Table, first: int) -> Iterator[Array]:
         """Yield the (n_outputs, n_rows) sums of trees 0 to t, from t = `first` on, in a reused array."""
-        blocks = self._row_blocks(table)
+
+        def start(rows: slice) -> tuple[Array, Array]:
+            codes = self.codes(table, rows)
+            sums = self.xp.zeros((self.n_outputs, codes.shape[1]), dtype=self.xp.float64)
+            self.backend.add_trees(codes, self._weighted, 0, first + 1, sums)
+            return codes, sums
+
         with self.backend.activated():
-            codes = self.backend.map(lambda rows: self.codes(table, rows), blocks)
-            sums = [self.xp.zeros((self.n_outputs, part.shape[1]), dtype=self.xp.float64) for part in codes]
-        for last in range(first + 1, len(self.forest) + 1):
+            blocks = self.backend.map(start, self._row_blocks(table))
+            # Blocks shrink as a model grows, so going on with them would make each stage dearer.
+            codes, sums = (self.xp.concat(parts, axis=1) for parts in zip(*blocks, strict=True))
+            del blocks
+        yield sums
+        for tree in range(first + 1, len(self.forest)):
             with self.backend.activated():
-                for part, out in zip(codes, sums, strict=True):
-                    self.backend.add_trees(
-                        part, self._weighted, 0 if last == first + 1 else last - 1, last, out
-                    )
-                joined = sums[0] if len(sums) == 1 else self.xp.concat(sums, axis=1)
-            yield joined
+                self.backend.add_trees(codes, self._weighted, tree, tree + 1, sums)
+            yield sums
 
     def medians(self, table: Table, first: int, last: int) -> Array:
         """Return (last - first, n_rows): the weighted median of trees 0 to t, for t in that range."""
