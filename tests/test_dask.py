@@ -346,7 +346,9 @@ def test_rows_that_cannot_be_recomputed_end_the_fit_and_keep_its_rounds(client, 
     blocks = dealt(client, X)
     if message == "other rows":
         blocks = blocks.map_blocks(lambda block: np.random.default_rng().permutation(block)).persist()
-        rows = blocks.compute()
+        # Not `compute`, which copies the blocks to one worker, where they would survive the kill.
+        futures = sorted(client.futures_of(blocks), key=lambda future: future.key)
+        rows = np.concatenate(client.gather(futures))
     else:
         future, rows = client.scatter(X, hash=False), X
         blocks = da.from_delayed(future, X.shape, X.dtype)
