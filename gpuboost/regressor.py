@@ -90,8 +90,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
     def predict(self, X: Any) -> Array:
         """Return the weighted median or mean of the learners' predictions, of shape (n_rows,)."""
         model, table = self._read(X)
-        with model.on_device_of(table):
-            return return_like(model.values(table), X)
+        return return_like(model.values(table), X)
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """Yield `predict` after each round."""

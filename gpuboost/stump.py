@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -94,10 +95,9 @@ class FittedTree(FittedEstimator):
     def predict(self, X: Any) -> Array:
         """Return the tree's class or value for each row."""
         model, table = self._read(X)
-        with model.on_device_of(table):
-            return return_like(
-                model.values(table) if model.classes is None else labels_of(model, model.votes(table)), X
-            )
+        if model.classes is None:
+            return return_like(model.values(table), X)
+        return return_like(model.votes(table, partial(labels_of, model)), X)
 
     def get_depth(self) -> int:
         return int(self._tree.depth[0])

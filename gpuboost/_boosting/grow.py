@@ -120,7 +120,7 @@ class TreeGrower:
         live = np.arange(len(totals))
         while len(levels) < self.settings.max_depth:
             sizes = to_host(counts).sum(axis=1)
-            live = live[sizes[live] > 1]
+            live, row_shares = live[sizes[live] > 1], sizes / sizes.sum()
             weight = totals[live] * scale
             if self.weights.counts_rows:
                 large = weight[:, -1] >= 2 * self.settings.min_samples_leaf
@@ -130,7 +130,7 @@ class TreeGrower:
                 break
             batch_of = np.cumsum(np.count_nonzero(totals[live], axis=1)) * self.bins.n_cells // _BATCH_CELLS
             batches = np.split(live, np.flatnonzero(np.diff(batch_of)) + 1)
-            found = [self._search_batch(batch, totals, scale, sizes / sizes.sum()) for batch in batches]
+            found = [self._search_batch(batch, totals, scale, row_shares) for batch in batches]
             splits, left = (np.concatenate(part) for part in zip(*found, strict=True))
             right = totals[live] - left
             is_split = right.any(axis=1)
