@@ -21,10 +21,10 @@ def pytest_addoption(parser):
     )
 
 
-def cuda_problem():
+def cuda_problem(device="cuda"):
     """Return why no CUDA device can be used, or None."""
     try:
-        backends.cuda_backend("cuda")
+        backends.cuda_backend(device)
     except backends.DeviceError as error:
         return str(error)
     return None
@@ -38,6 +38,8 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and cuda_problem():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("two_gpus") and cuda_problem("cuda:1"):
+        pytest.skip("needs two CUDA devices")
 
 
 MAKERS = {

@@ -14,9 +14,10 @@ from gpuboost._binning.quantiles import Distinct, choose_edges, merge_equal
 from gpuboost._binning.row_order import RowOrder
 from gpuboost._binning.sparse import even_blocks, sparse_codes, sparse_distinct
 from gpuboost._inputs.table import SparseTable, Table
+from gpuboost._layout.bins import Bins
+from gpuboost._layout.codes import DenseCodes, SparseCodes
+from gpuboost._layout.runs import places_in_runs, starts_of
 from gpuboost._limits import MAX_BINS
-from gpuboost.backends.bins import Bins, places_in_runs, starts_of
-from gpuboost.backends.codes import DenseCodes, SparseCodes
 from gpuboost.backends.portable import Backend
 
 MOST_VALUES_TO_COLLECT = 1024

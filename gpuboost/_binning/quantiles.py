@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost._arrays import Array, namespace_of, to_host
-from gpuboost.backends.bins import places_in_runs, starts_of
+from gpuboost._layout.runs import places_in_runs, starts_of
 
 _LARGEST = sys.float_info.max
 # Keeps quantiles off the exact boundary between two values, where rounding would pick the side.

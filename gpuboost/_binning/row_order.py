@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuboost.backends.bins import starts_of
+from gpuboost._layout.runs import starts_of
 
 QUANTILE_ROWS = 100_000
 

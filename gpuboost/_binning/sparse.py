@@ -10,8 +10,9 @@ import scipy.sparse
 
 from gpuboost._binning.quantiles import Distinct, merge_equal
 from gpuboost._binning.row_order import RowOrder
-from gpuboost.backends.bins import Bins, starts_of
-from gpuboost.backends.codes import SparseCodes
+from gpuboost._layout.bins import Bins
+from gpuboost._layout.codes import SparseCodes
+from gpuboost._layout.runs import starts_of
 from gpuboost.backends.portable import Backend
 
 _BLOCK_ENTRIES = 1 << 16

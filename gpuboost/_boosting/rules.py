@@ -15,7 +15,7 @@ import numpy as np
 from gpuboost._arrays import Array, Namespace, first_true
 from gpuboost._boosting.criteria import CLASS_SCORES, TIE, TINY, ClassCriterion, SquaredError
 from gpuboost._boosting.weights import ClassWeights, RowWeights
-from gpuboost.backends.rows import Block, Rows
+from gpuboost.backends.base import Block, Rows
 
 _PERFECT_ERROR = 1e-3  # beyond outvoting the others, a perfect learner counts as one with this error
 ROUNDING_RESIDUAL = 1e-10  # of the target's radius: what integer weights can leave in a leaf's mean

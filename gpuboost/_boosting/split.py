@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuboost._arrays import Array, Namespace, first_true
 from gpuboost._boosting.criteria import TIE, Criterion
-from gpuboost.backends.bins import Bins
+from gpuboost._layout.bins import Bins
 from gpuboost.backends.portable import Backend
 
 _UNUSABLE = -1e300

@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuboost._arrays import Array, Namespace, to_host
-from gpuboost.backends.rows import LEAST_WEIGHT, Block, Rows
+from gpuboost.backends.base import LEAST_WEIGHT, Block, Rows
 
 # A channel's total stays in this range: precise enough for ties, with room to grow in an int64.
 _LOWEST_TOTAL, _FRESH_TOTAL, _HIGHEST_TOTAL = 2.0**55, 2.0**57, 2.0**61.9

@@ -18,7 +18,7 @@ from gpuboost._inputs.schema import Schema
 from gpuboost._inputs.sources import open_frame
 from gpuboost._inputs.targets import match_labels
 from gpuboost._inputs.tensors import as_array
-from gpuboost.backends.portable import running_medians
+from gpuboost.backends.portable.predict import running_medians
 
 
 class ForeignTable:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuboost.backends.bins import starts_of
+from gpuboost._layout.runs import starts_of
 
 LEAF = -1
 

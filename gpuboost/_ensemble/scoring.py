@@ -11,8 +11,9 @@ import numpy as np
 from gpuboost._arrays import Array, namespace_of
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._inputs.table import Table
-from gpuboost.backends.bins import Bins, starts_of
-from gpuboost.backends.codes import CodedTrees
+from gpuboost._layout.bins import Bins
+from gpuboost._layout.codes import CodedTrees
+from gpuboost._layout.runs import starts_of
 from gpuboost.backends.portable import Backend
 
 _MOST_STEP_VALUES = 1 << 24

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpuboost._boosting.rules import R2, ROUNDING_RESIDUAL, Rule, make_class_rule
 from gpuboost._ensemble.model import Model, StopReason
+from gpuboost._layout.bins import Bins
 from gpuboost._training.diagnosis import BoostingWarning, collapse, divergence, first_failure
 from gpuboost._training.evaluation import best_calibration, final_losses, resumed_weights, staged_losses
 from gpuboost._training.foreign_learner import ForeignLearner, check_learner
@@ -22,7 +23,6 @@ from gpuboost._training.tree_learner import TreeLearner
 from gpuboost._training.tree_settings import TreeParameters
 from gpuboost._training.watchers import Progress, Validation, first_best
 from gpuboost.backends import choose_backend
-from gpuboost.backends.bins import Bins
 from gpuboost.backends.portable import Backend
 
 

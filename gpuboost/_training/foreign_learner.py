@@ -13,7 +13,7 @@ from sklearn.utils.validation import has_fit_parameter
 from gpuboost._boosting.rules import R2, Leaves, RealMH, Rule, Samme
 from gpuboost._boosting.weights import Weights
 from gpuboost._ensemble.foreign import Estimators, ForeignTable, OnePerClass, learner_outputs
-from gpuboost.backends.portable_training import PortableRows, units_of
+from gpuboost.backends.portable.rows import PortableRows, units_of
 
 
 def check_learner(estimator: Any, rule: Rule) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from gpuboost._arrays import concat_on_host
 from gpuboost._boosting.rules import Leaves, RealRule, Rule, Verdict
 from gpuboost._ensemble.model import Model, StopReason
-from gpuboost.backends.bins import starts_of
+from gpuboost._layout.runs import starts_of
 
 _RESIDENT_ROUNDS = 32  # how far a GPU runs ahead of the host
 _PERFECT_PROGRESS = 3.0  # about that of a learner that is wrong once in a thousand

@@ -13,10 +13,10 @@ from gpuboost._binning.binner import Binner
 from gpuboost._binning.row_order import RowOrder
 from gpuboost._boosting.rules import R2, RealMH, Rule
 from gpuboost._inputs.table import SparseTable
-from gpuboost.backends.bins import Bins
-from gpuboost.backends.codes import DenseCodes, RowData, SparseCodes
+from gpuboost._layout.bins import Bins
+from gpuboost._layout.codes import DenseCodes, RowData, SparseCodes
+from gpuboost.backends.base import LEAST_WEIGHT, Rows
 from gpuboost.backends.portable import Backend
-from gpuboost.backends.rows import LEAST_WEIGHT, Rows
 
 _BYTES_ALWAYS_FREE = 1 << 28
 

@@ -13,7 +13,8 @@ from gpuboost._boosting.rules import Rule
 from gpuboost._boosting.split import SplitSearch
 from gpuboost._boosting.weights import Weights
 from gpuboost._ensemble.forest import LEAF, NODE_FIELDS, Forest
-from gpuboost.backends.bins import MISSING_LEFT, MISSING_UNSEEN, Bins, places_in_runs, starts_of
+from gpuboost._layout.bins import MISSING_LEFT, MISSING_UNSEEN, Bins
+from gpuboost._layout.runs import places_in_runs, starts_of
 from gpuboost.backends.portable import Backend
 
 

@@ -13,9 +13,10 @@ from gpuboost._binning.binner import MOST_VALUES_TO_COLLECT, Binner
 from gpuboost._binning.quantiles import Distinct, merge_equal, quantile_places
 from gpuboost._binning.row_order import RowOrder
 from gpuboost._inputs.table import Table
+from gpuboost._layout.bins import Bins
+from gpuboost._layout.runs import starts_of
 from gpuboost._limits import MAX_BINS
 from gpuboost._training.sample import RowPlan
-from gpuboost.backends.bins import Bins, starts_of
 from gpuboost.backends.portable import Backend
 from gpuboost.dask._cluster import Shards
 from gpuboost.dask._shard import GIVEN, Shard

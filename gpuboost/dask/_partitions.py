@@ -12,7 +12,7 @@ from gpuboost._arrays import to_host
 from gpuboost._inputs.schema import Schema
 from gpuboost._inputs.sources import open_frame
 from gpuboost._inputs.tensors import as_array
-from gpuboost.backends.bins import starts_of
+from gpuboost._layout.runs import starts_of
 from gpuboost.dask._cluster import Cluster, Shards
 
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from gpuboost._arrays import Array, Namespace, to_host
 from gpuboost._binning.row_order import RowOrder
+from gpuboost._layout.bins import Bins
+from gpuboost._layout.codes import DenseCodes
 from gpuboost._training.sample import RowPlan, Sample
 from gpuboost.backends import choose_backend, use_compiled_kernels
-from gpuboost.backends.bins import Bins
-from gpuboost.backends.codes import DenseCodes
+from gpuboost.backends.base import Rows
 from gpuboost.backends.portable import Backend
-from gpuboost.backends.rows import Rows
 from gpuboost.dask._bins import find_bins, tables_of
 from gpuboost.dask._cluster import Shards
 from gpuboost.dask._shard import GIVEN, Shard

@@ -13,8 +13,8 @@ from threadpoolctl import ThreadpoolController
 
 from gpuboost._binning.binner import Binner
 from gpuboost._training.sample import Sample
+from gpuboost.backends.base import Rows
 from gpuboost.backends.portable import Backend
-from gpuboost.backends.rows import Rows
 
 GIVEN, HELD_OUT = "given", "held out"
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost._ensemble.scoring import ForestScorer
-from gpuboost.backends.cpu_jit import helper, kernel
+from gpuboost.backends.cpu.jit import helper, kernel
 
 _TILE_ROWS = 256
 _LEAST_SHARE = 1e-150  # keeps the factors of a branch that no training row took from dividing 0 by 0

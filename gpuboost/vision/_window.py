@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.bins import starts_of
+from gpuboost._layout.runs import starts_of
 
 # The cells down and across.
 _GRIDS = {"type-2-x": (1, 2), "type-2-y": (2, 1), "type-3-x": (1, 3), "type-3-y": (3, 1), "type-4": (2, 2)}

@@ -1,0 +1,97 @@
+"""The bins of every feature, and where they lie in a histogram.
+
+A feature's *codes* are 0 for missing, if it has missing values, and then one per bin, in order.
+A histogram is a stack of *planes*, one per node and channel. A plane has one *cell* for its
+total (cell 0) and then the cells of each feature, one per code. Features have only as many
+cells as they need.
+
+A *candidate* is one way to split on a feature: after each bin, or on each category, and twice
+over if there are missing values (sent right, then left). Candidates are numbered by feature and
+then by threshold, which is the order that breaks ties.
+
+A chosen *split* is four integers: feature, lowest and highest code that go left, missing side.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpuboost._layout.runs import places_in_runs, starts_of
+
+MISSING_RIGHT, MISSING_LEFT, MISSING_UNSEEN = 0, 1, 2
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """Ragged bin edges: a value's bin is the first whose edge it does not exceed."""
+
+    edges: np.ndarray  # float64; a numeric feature ends with inf, a categorical one lists its values
+    n_bins: np.ndarray  # (n_features,) int64, at least 1, without the missing code
+    has_missing: np.ndarray  # (n_features,) int64, 0 or 1
+    is_categorical: np.ndarray  # (n_features,) bool
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Bins]) -> Bins:
+        if len(parts) == 1:
+            return parts[0]
+        return cls(*(np.concatenate([getattr(p, name) for p in parts]) for name in cls.__dataclass_fields__))
+
+    def slice(self, first: int, last: int) -> Bins:
+        per_feature = (field[first:last] for field in (self.n_bins, self.has_missing, self.is_categorical))
+        return Bins(self.edges[self.edge_start[first] : self.edge_start[last]], *per_feature)
+
+    @classmethod
+    def constant(cls, n_features: int) -> Bins:
+        """Return one bin for each feature."""
+        zeros = np.zeros(n_features, np.int64)
+        return cls(np.full(n_features, np.inf), zeros + 1, zeros, zeros > 0)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.n_bins)
+
+    @cached_property
+    def n_codes(self) -> np.ndarray:
+        return self.n_bins + self.has_missing
+
+    @cached_property
+    def edge_start(self) -> np.ndarray:
+        return starts_of(self.n_bins)
+
+    @cached_property
+    def cell_start(self) -> np.ndarray:
+        # Features a multiple of 512 bytes apart would compete for the same few cache sets.
+        return 1 + starts_of(self.n_codes + 8 * (self.n_codes % 64 == 0))
+
+    @cached_property
+    def n_cells(self) -> int:
+        return int(self.cell_start[-1])
+
+    @cached_property
+    def candidate_start(self) -> np.ndarray:
+        last_takes_all_rows = ~self.is_categorical | (self.n_bins == 1)
+        return starts_of((self.n_bins << self.has_missing) - last_takes_all_rows)
+
+    @cached_property
+    def n_candidates(self) -> int:
+        return int(self.candidate_start[-1])
+
+    def candidate_features(self) -> np.ndarray:
+        return np.repeat(np.arange(self.n_features), np.diff(self.candidate_start))
+
+    def candidate_splits(self) -> np.ndarray:
+        """Return the split of every candidate, and a last one that sends every row left."""
+        feature = self.candidate_features()
+        place = places_in_runs(np.diff(self.candidate_start))
+        missing = self.has_missing[feature]
+        high = (place >> missing) + missing
+        low = np.where(self.is_categorical[feature], high, missing)
+        splits = np.stack([feature, low, high, place & missing], axis=1)
+        return np.concatenate([splits, [[0, 0, self.n_codes[0] - 1, MISSING_RIGHT]]])
+
+    def edge_of(self, feature: np.ndarray, code: np.ndarray) -> np.ndarray:
+        return self.edges[self.edge_start[feature] + code - self.has_missing[feature]]

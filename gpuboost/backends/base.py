@@ -1,0 +1,134 @@
+"""What every backend is built on: a processor, and the training rows as a round sees them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gpuboost._arrays import Array, Namespace
+from gpuboost._layout.bins import Bins
+from gpuboost._layout.codes import RowData, SparseCodes
+
+LEAST_WEIGHT = 1e-150  # a master weight never reaches zero, so every row can come back
+
+
+Result = TypeVar("Result")
+_NO_CONTEXT = nullcontext()
+
+
+class Processor:
+    """Where a backend runs, and in blocks of what size."""
+
+    device = "cpu"
+    is_resident = False  # whether reading a result back is slow enough to run many rounds first
+    search_cells = 1 << 17  # the size of the blocks that the score matrix is computed in
+    sort_cells = 1 << 17  # the size of the blocks of columns that are sorted together
+    predict_cells = 1 << 20  # the size of the blocks of rows that are predicted together
+
+    def __init__(self, xp: Namespace = np) -> None:
+        self.xp = xp
+
+    def map(self, function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+        """Return `function` of each item, perhaps computed on several threads."""
+        return [function(item) for item in items]
+
+    def activated(self) -> AbstractContextManager:
+        """Return a context in which new arrays are made on this backend's device."""
+        return _NO_CONTEXT
+
+    def free_bytes(self) -> int:
+        import psutil
+
+        return int(psutil.virtual_memory().available)
+
+
+class Block(NamedTuple):
+    """Writable views of a run of rows with one label."""
+
+    label: int
+    leaf: Array  # (n_rows,) int32
+    weights: Array  # (n_lanes, n_rows) float64
+    target: Array  # (n_rows,) float64; None except in regression
+    scratch: Array  # like `target`, for a rule's own use
+
+
+class Rows(ABC):
+    """Each row has a label, a leaf and master weights. A weight w counts as `floor(w) | 1` units."""
+
+    n_channels: int
+    n_additions: int  # what adding every row to a histogram takes
+
+    @abstractmethod
+    def split(self, parents: Array | None, splits: Array, n_leaves: int) -> Array:
+        """Move the rows of leaf `parents[i]` that go right at `splits[i]` to leaf `n_leaves + i`.
+
+        `parents=None` splits every leaf, and with `n_leaves=1` starts a new tree. Returns the
+        rows' multiplicities summed by (leaf, label).
+        """
+
+    @abstractmethod
+    def histogram(self, plane_of: Array | None, n_planes: int) -> Array:
+        """Return (n_planes, n_cells) int64: each weight added to plane `plane_of[leaf, channel]`.
+
+        -1 leaves a weight out. `plane_of=None` adds every weight to the plane of its channel.
+        """
+
+    @abstractmethod
+    def reweight(self, factors: Array, scale: Array, histogram: Array) -> Array:
+        """Multiply each weight by `factors[leaf, channel]`, and add its change in units to `histogram`.
+
+        Returns the sum over rows of the square of the sum over lanes of `weight * scale[channel]`.
+        """
+
+    @abstractmethod
+    def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Return `function(xp, block, *arguments)` for blocks that do not depend on the thread count."""
+
+
+class LocalRows(Rows):
+    """Rows in the memory of one device."""
+
+    block_rows = 1 << 16
+
+    def __init__(self, xp: Namespace, bins: Bins, data: RowData) -> None:
+        self.xp, self.bins, self.codes, self.label_start = xp, bins, data.codes, data.label_start
+        n_lanes, self.n_rows = data.weights.shape
+        self.n_labels = data.channel_of.shape[1]
+        self.n_channels = int(data.channel_of.max()) + 1
+        codes = data.codes
+        n_entries = len(codes.cells) if isinstance(codes, SparseCodes) else self.n_rows * bins.n_features
+        self.n_additions = n_lanes * n_entries
+        self.channel_of, self.weights = xp.asarray(data.channel_of), xp.asarray(data.weights)
+        self.multiplicity = None if data.multiplicity is None else xp.asarray(data.multiplicity)
+        self.target = None if data.target is None else xp.asarray(data.target)
+        self.scratch = None if data.target is None else xp.empty_like(self.target)
+        self.leaf = xp.zeros(self.n_rows, dtype=xp.int32)
+        self.blocks = [
+            Block(label, self.leaf[rows], self.weights[:, rows], *self._regression_views(rows))
+            for label, start, stop in self.runs(self.block_rows).tolist()
+            for rows in [slice(start, stop)]
+        ]
+
+    def runs(self, most_rows: int) -> np.ndarray:
+        """Return (n_runs, 3): the label, start and stop of runs of rows with one label."""
+        runs = [
+            (label, first, min(first + most_rows, stop))
+            for label, (start, stop) in enumerate(pairwise(self.label_start.tolist()))
+            for first in range(start, stop, most_rows)
+        ]
+        return np.array(runs, np.int64).reshape(-1, 3)
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        return [function(self.xp, block, *arguments) for block in self.blocks]
+
+    def _regression_views(self, rows: slice) -> tuple[Array, Array]:
+        return (
+            (None, None)
+            if self.scratch is None or self.target is None
+            else (self.target[rows], self.scratch[rows])
+        )

@@ -1,0 +1,72 @@
+"""Taking coded rows through trees, in plain array API code."""
+
+from __future__ import annotations
+
+from gpuboost._arrays import Array, Namespace, first_true
+from gpuboost._layout.codes import CodedTrees
+from gpuboost.backends.base import Processor
+from gpuboost.backends.portable.rows import scatter_add
+
+
+class Prediction(Processor):
+    """`codes` is (n_features, n_rows) and `out` is (n_outputs, n_rows)."""
+
+    def cells_per_row(self, n_leaf_values: int) -> int:
+        """Return the working space that predicting a row takes, beyond its codes and outputs."""
+        return 8 * n_leaf_values
+
+    def find_leaves(self, codes: Array, trees: CodedTrees, first: int, last: int) -> Array:
+        """Return (n_trees, n_rows): the node at which each row ends in trees `first` to `last`."""
+        xp, n_rows = self.xp, codes.shape[1]
+        node = xp.broadcast_to(trees.tree_start[first:last][:, None], (last - first, n_rows))
+        node, rows = xp.reshape(node, (-1,)), xp.tile(xp.arange(n_rows), (last - first,))
+        flat_codes = xp.reshape(codes, (-1,))
+        for _ in range(int(xp.max(trees.depth[first:last]))):
+            feature, low, high, also, child = xp.unstack(
+                xp.astype(xp.take(trees.tests, node, axis=0), xp.int64), axis=1
+            )
+            code = xp.astype(xp.take(flat_codes, feature * n_rows + rows), xp.int64)
+            node = xp.where(((low <= code) & (code <= high)) | (code == also), child, child + 1)
+        return xp.reshape(node, (last - first, n_rows))
+
+    def add_trees(self, codes: Array, trees: CodedTrees, first: int, last: int, out: Array) -> None:
+        """Add the values of the leaves that the rows reach in trees `first` to `last`."""
+        xp, (n_outputs, n_rows) = self.xp, out.shape
+        leaves = xp.reshape(self.find_leaves(codes, trees, first, last), (-1,))
+        output = xp.astype(xp.take(trees.column, leaves), xp.int64)[:, None] + xp.arange(trees.value.shape[1])
+        place = output * n_rows + xp.tile(xp.arange(n_rows), (last - first,))[:, None]
+        sums = scatter_add(xp, n_outputs * n_rows, place, xp.take(trees.value, leaves, axis=0))
+        out += xp.reshape(sums, out.shape)
+
+    def add_steps(self, codes: Array, step_start: Array, steps: Array, out: Array) -> None:
+        """Add `steps[step_start[f] + code]`, of shape (n_outputs,), for every feature f."""
+        xp = self.xp
+        for feature in range(codes.shape[0]):
+            out += xp.take(steps, xp.astype(codes[feature, :], xp.int64) + step_start[feature], axis=0).T
+
+    def tree_medians(
+        self, codes: Array, trees: CodedTrees, weights: Array, first: int, ranked: tuple[Array, Array]
+    ) -> Array:
+        """Return `running_medians` of the leaf values.
+
+        `trees.column` ranks the leaves by value, and `ranked` is each rank's value and tree weight.
+        """
+        leaves = self.find_leaves(codes, trees, 0, weights.shape[0])
+        values = self.xp.take(trees.value[:, 0], self.xp.reshape(leaves, (-1,)))
+        return running_medians(self.xp, self.xp.reshape(values, leaves.shape), weights, first)
+
+
+def running_medians(xp: Namespace, values: Array, weights: Array, first: int) -> Array:
+    """Return the weighted median of each column of `values[: t + 1]`, for each t from `first` on.
+
+    That is the lowest value with at least half of the integer `weights` at or below it.
+    """
+    order = xp.argsort(values, axis=0)
+    ordered = xp.take_along_axis(values, order, axis=0)
+    ordered_weights = xp.reshape(xp.take(weights, xp.reshape(order, (-1,))), order.shape)
+    medians = []
+    for last in range(first, values.shape[0]):
+        reached = xp.cumulative_sum(xp.where(order <= last, ordered_weights, 0), axis=0)
+        middle = first_true(xp, 2 * reached >= reached[-1, :], 0)[None, :]
+        medians.append(xp.take_along_axis(ordered, middle, axis=0))
+    return xp.concat(medians)
