@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from gpuboost._arrays import Array, namespace_of
+from gpuboost._arrays import Array, namespace_of, on_device_of
 from gpuboost._base import BaseAdaBoost
 from gpuboost._boosting.rules import CLASS_RULES
 from gpuboost._ensemble.model import Model
@@ -190,7 +190,7 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
     def _staged(self, X: Any, view: _View) -> Iterator[Array]:
         model, table = self._read(X)
         for n_rounds, votes in enumerate(model.staged_votes(table), start=1):
-            with model.on_device_of(table):
+            with on_device_of(table):
                 result = return_like(view(model, votes, n_rounds), X)
             yield result
 

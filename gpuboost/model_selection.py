@@ -10,9 +10,9 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.parallel import Parallel, delayed
 
-from gpuboost._arrays import to_host
+from gpuboost._arrays import on_device_of, to_host
 from gpuboost._base import BaseAdaBoost
-from gpuboost._inputs.tensors import as_array
+from gpuboost._inputs.tensors import as_array, is_tensor
 
 
 class RoundScores(NamedTuple):
@@ -55,7 +55,9 @@ def cross_validate_rounds(
     """
     if not isinstance(estimator, BaseAdaBoost):
         raise TypeError(f"estimator must be one of gpuboost's AdaBoost estimators, got {estimator!r}.")
-    X, y, sample_weight, groups = indexable(X, y, sample_weight, groups)
+    given = (as_array(data) if is_tensor(data) else data for data in (X, y, sample_weight, groups))
+    X, y, sample_weight, groups = indexable(*given)
+    groups = None if groups is None else to_host(groups)
     target = to_host(as_array(y))
     folds = check_cv(cv, target, classifier=is_classifier(estimator)).split(target, target, groups)
     fold_scores = delayed(_staged_scores)
@@ -65,9 +67,14 @@ def cross_validate_rounds(
     return RoundScores(int(scores.mean(axis=0).argmax()) + 1, scores)
 
 
+def _take(data: Any, rows: np.ndarray) -> Any:
+    with on_device_of(data):
+        return _safe_indexing(data, rows)
+
+
 def _staged_scores(estimator: Any, data: tuple, train: np.ndarray, test: np.ndarray) -> np.ndarray:
     def rows(chosen: np.ndarray) -> list[Any]:
-        return [None if part is None else _safe_indexing(part, chosen) for part in data]
+        return [None if part is None else _take(part, chosen) for part in data]
 
     choosers = {"early_stopping", "keep_best"} & estimator.get_params().keys()
     model = clone(estimator).set_params(**dict.fromkeys(choosers, False)).fit(*rows(train))

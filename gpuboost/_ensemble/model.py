@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from functools import cached_property
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost._arrays import Array, namespace_of
+from gpuboost._arrays import Array, namespace_of, on_device_of
 from gpuboost._boosting.rules import R2, Rule, make_class_rule
 from gpuboost._ensemble.foreign import Estimators, ForeignScorer, read_foreign_table
 from gpuboost._ensemble.forest import Forest
@@ -21,7 +20,6 @@ from gpuboost._inputs.schema import Schema
 from gpuboost.backends import cpu_backend, cuda_backend
 from gpuboost.backends.portable import Backend
 
-_ON_HOST = nullcontext()
 _STAGED_MEDIANS = 1 << 25  # how many are computed ahead of a staged iterator
 
 
@@ -101,9 +99,6 @@ class Model:
             return cuda_backend(table.device)
         return cpu_backend(1e5 + table.shape[0] * self._work_per_row, self.n_jobs)
 
-    def on_device_of(self, table: Any) -> AbstractContextManager:
-        return _ON_HOST if table.device == "cpu" else cuda_backend(table.device).activated()
-
     def scorer(self, table: Any) -> Any:
         if not isinstance(self.learners, Forest):
             return ForeignScorer(self.learners, self.weights, self.rule, self.classes)
@@ -151,7 +146,7 @@ class Model:
         scorer = self.scorer(table)
         if self.aggregate == "mean":
             for sums, total in zip(scorer.staged_sums(table, first), self.total_weights[first:], strict=True):
-                with self.on_device_of(table):
+                with on_device_of(table):
                     means = sums[0, :] / float(total)
                 yield means
             return

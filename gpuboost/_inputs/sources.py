@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuboost._arrays import namespace_of, to_host
+from gpuboost._arrays import device_of, namespace_of, on_device_of, to_host
 from gpuboost._inputs.columns import EXACT_INTEGERS, Column, column_from_array, may_exceed_float64
 from gpuboost._inputs.table import ArrayTable, ColumnTable, SparseTable, Table
 from gpuboost._inputs.tensors import as_array
@@ -45,7 +45,8 @@ class DenseSource:
         self.n_features: int = values.shape[1]
 
     def features_to_read(self, fitting: bool) -> Iterable[int]:
-        return range(self.n_features) if fitting and may_exceed_float64(self.values) else ()
+        with on_device_of(self.values):
+            return range(self.n_features) if fitting and may_exceed_float64(self.values) else ()
 
     def column(self, feature: int, label: str) -> Column:
         return Column("number", to_host(self.values[:, feature]))
@@ -57,11 +58,11 @@ class DenseSource:
                 return ArrayTable(values)
             return ColumnTable([columns.get(f, values[:, f]) for f in range(self.n_features)])
         if columns:
-            with values.device:
+            with on_device_of(values):
                 values = values.astype(np.result_type(values.dtype, np.float32))
                 for feature, column in columns.items():
                     values[:, feature] = namespace_of(values).asarray(column)
-        return ArrayTable(values, f"cuda:{values.device.id}")
+        return ArrayTable(values, device_of(values))
 
 
 class SparseSource:

@@ -7,12 +7,11 @@ schema's list, or -1 if it is not in the list.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from typing import Any, Protocol
 
 import numpy as np
 
-from gpuboost._arrays import Array
+from gpuboost._arrays import Array, on_device_of
 
 _BLOCK_BYTES = 64 << 20
 
@@ -48,7 +47,7 @@ class ArrayTable:
         return self.values[rows, :], features
 
     def take(self, rows: np.ndarray | slice) -> Table:
-        with nullcontext() if self.device == "cpu" else self.values.device:
+        with on_device_of(self):
             return ArrayTable(self.values[rows, :], self.device)
 
 

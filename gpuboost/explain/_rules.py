@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost._arrays import to_host
+from gpuboost._arrays import on_device_of, to_host
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model
 from gpuboost.explain._access import forest_of, model_of, read_rows
@@ -135,7 +135,7 @@ def _may_be_missing(estimator: Any, forest: Forest, X: Any) -> Container[int]:
     scorer = model.scorer(table)
     step = max(1, _BLOCK_CELLS // len(scorer.features))
     blocks = (slice(top, min(top + step, table.shape[0])) for top in range(0, table.shape[0], step))
-    with model.on_device_of(table):
+    with on_device_of(table):
         found = [(to_host(scorer.codes(table, rows)) == 0).any(axis=1) for rows in blocks]
     return set(scorer.features[np.any(found, axis=0)].tolist())
 

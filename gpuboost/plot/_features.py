@@ -13,7 +13,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from gpuboost._arrays import to_host
+from gpuboost._arrays import on_device_of, to_host
 from gpuboost._ensemble.scoring import ForestScorer
 from gpuboost.backends.portable import Backend
 from gpuboost.explain._access import feature_name, forest_of, model_of, read_rows, top_features
@@ -93,8 +93,9 @@ def shape_functions(
     data: Any = [None] * len(chosen)
     if X is not None:
         table = read_rows(model, X)[1]
-        block, columns = table.read(slice(0, table.shape[0]), chosen)
-        data = to_host(block[:, columns]).T.astype(np.float64)
+        with on_device_of(table):
+            block, columns = table.read(slice(0, table.shape[0]), chosen)
+            data = to_host(block[:, columns]).T.astype(np.float64)
     ax, panels = _panels(ax, len(chosen))
     colors = ["C0"] if scorer.n_outputs == 1 else [f"C{label}" for label in range(scorer.n_outputs)]
     shows_missing = False

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from gpuboost import explain
-from gpuboost._arrays import to_host
+from gpuboost._arrays import on_device_of, to_host
 from gpuboost._fitted import labels_of, read_truth
 from gpuboost._inputs.tensors import as_array
 from gpuboost.explain._access import classes_of, model_of, read_rows, top_features
@@ -52,7 +52,8 @@ def misclassified(
     predicted = labels_of(fitted, to_host(fitted.votes(table)))
     wrong = order[(predicted != truth)[order]]
     rows = (wrong if len(wrong) else order)[: check_count(n_images, "n_images")]
-    images = X.tocsr()[rows].toarray() if scipy.sparse.issparse(X) else to_host(as_array(X)[rows])
+    with on_device_of(table):
+        images = X.tocsr()[rows].toarray() if scipy.sparse.issparse(X) else to_host(as_array(X)[rows])
     if image_shape is not None or images.ndim == 2:
         images = images.reshape(len(rows), *checked_shape(image_shape, images[0].size))
     captions = [

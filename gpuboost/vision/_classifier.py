@@ -8,12 +8,13 @@ from typing import Any, ClassVar, cast
 
 from sklearn.utils import Tags
 
+from gpuboost._arrays import device_of
 from gpuboost._ensemble.model import Model
 from gpuboost._inputs.schema import Schema
 from gpuboost._training.problem import Problem
 from gpuboost.backends import choose_backend
 from gpuboost.classifier import AdaBoostClassifier
-from gpuboost.vision._table import HaarTable, check_memory, device_of, read_images
+from gpuboost.vision._table import HaarTable, check_memory, read_images
 from gpuboost.vision._transformer import HaarFeatures
 from gpuboost.vision._window import DescribesFeatures, Window
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
-from gpuboost._arrays import Array, namespace_of
+from gpuboost._arrays import Array, device_of, namespace_of, on_device_of
 from gpuboost._inputs.tensors import as_array
 from gpuboost._training.sample import FitTooLargeError
 from gpuboost.backends import cuda_backend
@@ -58,7 +57,7 @@ class HaarTable:
         return part._values(features, part._integrals, map), np.arange(len(features))
 
     def take(self, rows: np.ndarray | slice) -> HaarTable:
-        with _on_device_of(self.images):
+        with on_device_of(self.images):
             return replace(self, images=self.images[rows])
 
     def matrix(self, features: np.ndarray) -> Array:
@@ -81,7 +80,7 @@ class HaarTable:
         return self.backend.xp.float64 if self.window.normalize else self._sum_dtype
 
     def _integrals(self, top: int) -> IntegralImages:
-        with _on_device_of(self.images):
+        with on_device_of(self.images):
             tile = self.images[top : top + self._tile_windows]
             pixels = tile.reshape(len(tile), -1)
         return IntegralImages(self.backend.readable(pixels), self.window, self._sum_dtype)
@@ -124,13 +123,9 @@ def read_images(X: Any, fitted: Window | None = None, name: str = "X") -> Array:
     if images.dtype.kind not in "biuf" or isinstance(images, np.ma.MaskedArray):
         raise ValueError(f"{name} must have real, unmasked pixels; got an array of {images.dtype}.")
     if images.dtype.kind == "f":
-        with _on_device_of(images):
+        with on_device_of(images):
             _check_finite(images, name)
     return images
-
-
-def device_of(images: Array) -> str:
-    return "cpu" if isinstance(images, np.ndarray) else f"cuda:{images.device.id}"
 
 
 def check_memory(backend: Backend, window: Window, n_features: int, bytes_each: int, remedy: str) -> None:
@@ -140,10 +135,6 @@ def check_memory(backend: Backend, window: Window, n_features: int, bytes_each: 
             f"memory on {backend.device}, and {free / 1e9:,.1f} GB is free. Shrink the images (24 x 24 is "
             f"usual), choose fewer feature_types, or {remedy}."
         )
-
-
-def _on_device_of(images: Array) -> Any:
-    return nullcontext() if isinstance(images, np.ndarray) else images.device
 
 
 def _check_finite(images: Array, name: str) -> None:

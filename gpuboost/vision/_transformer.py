@@ -9,12 +9,12 @@ from sklearn.base import BaseEstimator, TransformerMixin, _fit_context
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost._arrays import Array, to_host
+from gpuboost._arrays import Array, device_of, to_host
 from gpuboost._base import BaseAdaBoost
 from gpuboost._inputs.tensors import return_like
 from gpuboost.backends import choose_backend
 from gpuboost.backends.portable import Backend
-from gpuboost.vision._table import HaarTable, check_memory, device_of, read_images
+from gpuboost.vision._table import HaarTable, check_memory, read_images
 from gpuboost.vision._window import DescribesFeatures, Window
 
 _BYTES_PER_FEATURE = 300  # to work out its corners, or its name
