@@ -59,7 +59,7 @@ for name in "sequential", "threading", "multiprocessing", "loky":
 def test_an_install_with_nowhere_to_cache(tmp_path):
     # Permissions do not bind root, but nobody can make a folder where a file stands.
     shutil.copytree(PACKAGE, tmp_path / "gpuboost", ignore=shutil.ignore_patterns("__pycache__"))
-    blocked = tmp_path / "gpuboost" / "backends" / "__pycache__"
+    blocked = tmp_path / "gpuboost" / "backends" / "cpu" / "__pycache__"
     blocked.touch()
     code = """
 import numpy as np, gpuboost
