@@ -17,24 +17,22 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
 
 from gpuboost._arrays import Array
-from gpuboost._ensemble.foreign import read_foreign_table
+from gpuboost._ensemble.foreign import ForeignReader, open_foreign
 from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.model import Model, StopReason
 from gpuboost._fitted import FittedEstimator
-from gpuboost._inputs.read import read_table, read_training_table, return_like
-from gpuboost._inputs.schema import Schema
+from gpuboost._inputs.read import Reader
+from gpuboost._inputs.shards import GIVEN, HELD_OUT, Part, Shard
+from gpuboost._inputs.survey import read_training_tables
+from gpuboost._inputs.tensors import return_like
 from gpuboost._limits import MAX_BINS, MAX_DEPTH
 from gpuboost._training.evaluation import staged_row_weights
 from gpuboost._training.fit import Settings, Training
-from gpuboost._training.problem import (
-    FitData,
-    Problem,
-    hold_out,
-    read_classes,
-    read_sample,
-)
+from gpuboost._training.problem import Problem, read_sample, read_tables, read_targets, split_off
+from gpuboost._training.sample import Dataset
 from gpuboost._training.tree_settings import TREE_PARAMETERS, TreeParameters, as_tree_parameters
 from gpuboost._training.watchers import Callbacks
+from gpuboost._wording.summary import summary_html
 from gpuboost.stump import FittedTrees
 
 try:
@@ -128,12 +126,24 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
             or not isinstance(learner, TreeParameters)
         ):
             seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        data = FitData(X, y, sample_weight, X_val, y_val, sample_weight_val)
-        problem = self._read_problem(data, isinstance(learner, TreeParameters), previous, seed)
-        start = self._empty_model(problem)
+        shards, class_weight = self._shards(X, y, sample_weight), getattr(self, "class_weight", None)
+        reader = self._read_training_tables(shards, learner, previous)
+        classes = read_targets(shards, isinstance(self, ClassifierMixin), class_weight)
+        validation = None
+        if X_val is not None:
+            given = self._shards(X_val, y_val, sample_weight_val, "_val")
+            given.change(read_tables, reader, type(self).__name__, "X_val")
+            read_targets(given, classes is not None, class_weight, classes, "_val")
+            validation = self._dataset(given, GIVEN, reader)
+        elif self.early_stopping:
+            split_off(shards, self.validation_fraction, seed or 0)
+            validation = self._dataset(shards, HELD_OUT, reader)
+        start = self._empty_model(reader, classes)
         if previous is not None:
             start = self._resume(previous, start)
-        self._train(problem, self._settings(learner), replace(start, seed=seed, n_jobs=self.n_jobs), data)
+        problem = Problem(reader.schema, self._dataset(shards, GIVEN, reader), validation)
+        start = replace(start, seed=seed, n_jobs=self.n_jobs)
+        self._train(problem, self._settings(learner), start, X, y, sample_weight)
         return self
 
     def truncate(self, n_rounds: int) -> Self:
@@ -143,6 +153,10 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
             raise ValueError(f"n_rounds must be an integer from 1 to {len(model)}, got {n_rounds!r}.")
         shorter = copy.copy(self).set_params(n_estimators=int(n_rounds))
         return shorter._holding(replace(model.slice(0, n_rounds), stop_reason=StopReason.N_ESTIMATORS))
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """Yield `score` after each round."""
+        return self._scores(X, y, sample_weight, staged=True)
 
     def staged_sample_weights(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[Array]:
         """Yield the rows' normalised weights after each round, recomputed from the model.
@@ -207,16 +221,16 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         return iter(self.estimators_)
 
     def _repr_html_inner(self) -> str:
-        from gpuboost.explain._summary import summary_html
-
-        return super()._repr_html_inner() + (summary_html(self) if self.__sklearn_is_fitted__() else "")
+        return super()._repr_html_inner() + (
+            summary_html(self._model) if self.__sklearn_is_fitted__() else ""
+        )
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
         return {"text/plain": repr(self)} | html
 
     @abstractmethod
-    def _empty_model(self, problem: Problem) -> Model:
+    def _empty_model(self, reader: Reader, classes: Any) -> Model:
         """Return a model with no rounds yet."""
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
@@ -242,33 +256,24 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
                 )
         return tree or self.estimator
 
-    def _read_problem(self, data: FitData, is_builtin: bool, previous: Model | None, seed: Any) -> Problem:
-        table, schema = self._read_training_table(data.X, is_builtin, previous)
-        class_weight = getattr(self, "class_weight", None)
-        if isinstance(self, ClassifierMixin):
-            classes, train = read_classes(table, data.y, data.sample_weight, class_weight)
-        else:
-            classes, train = None, read_sample(table, None, data.y, data.sample_weight)
-        if data.X_val is not None:
-            table = self._read_validation_table(data.X_val, schema, is_builtin)
-            validation = read_sample(table, classes, data.y_val, data.sample_weight_val, "_val", class_weight)
-            return Problem(schema, classes, train, validation)
-        if not self.early_stopping:
-            return Problem(schema, classes, train)
-        return Problem(schema, classes, *hold_out(train, self.validation_fraction, seed)).checked()
+    def _shards(self, X: Any, y: Any, sample_weight: Any, suffix: str = "") -> Any:
+        return Shard(Part(X, y, sample_weight))
 
-    def _read_training_table(self, X: Any, is_builtin: bool, previous: Model | None) -> tuple[Any, Schema]:
+    def _dataset(self, shard: Any, name: str, reader: Reader) -> Dataset:
+        return shard.samples[name][0]
+
+    def _read_training_tables(self, shards: Any, learner: Any, previous: Model | None) -> Reader:
+        """Give each part its table, and return what reads other rows in the same way."""
         if previous is not None:
-            if isinstance(previous.learners, Forest) != is_builtin:
+            if isinstance(previous.learners, Forest) != isinstance(learner, TreeParameters):
                 raise ValueError("warm_start cannot mix built-in trees with another estimator; fit afresh.")
-            return previous.read(X, type(self).__name__), previous.schema
-        if is_builtin:
-            return read_training_table(X, self.categorical_features)
-        return read_foreign_table(X, None, type(self).__name__)
-
-    def _read_validation_table(self, X: Any, schema: Schema, is_builtin: bool) -> Any:
-        owner = type(self).__name__
-        return read_table(X, schema, owner) if is_builtin else read_foreign_table(X, schema, owner)[0]
+            shards.change(read_tables, previous.reader, type(self).__name__)
+            return previous.reader
+        if isinstance(learner, TreeParameters):
+            return Reader(read_training_tables(shards, self.categorical_features))
+        (part,) = shards.parts
+        part.table, schema = open_foreign(part.X)
+        return ForeignReader(schema)
 
     def _resume(self, previous: Model, start: Model) -> Model:
         if self.n_estimators < len(previous):
@@ -285,10 +290,10 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         rounds = {name: values for name, values in previous.rounds.items() if name != "validation_error"}
         return replace(previous, rounds=rounds, aggregate=start.aggregate, calibration=1.0)
 
-    def _train(self, problem: Problem, settings: Settings, start: Model, data: FitData) -> None:
+    def _train(self, problem: Problem, settings: Settings, start: Model, *data: Any) -> None:
         watchers = []
         if hasattr(self, "_skl_callbacks"):
-            begin, end = (self._hook_arguments(f"on_fit_task_{when}", data) for when in ("begin", "end"))
+            begin, end = (self._hook_arguments(f"on_fit_task_{when}", *data) for when in ("begin", "end"))
             context = self._init_callback_context(max_subtasks=self.n_estimators - len(start))
             context.call_on_fit_task_begin(**begin)
             watchers.append(Callbacks(context, lambda model: {"_model": model}, begin, end))
@@ -302,13 +307,13 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         if watchers:
             context.call_on_fit_task_end(reconstruction_attributes={"_model": self._model}, **end)
 
-    def _hook_arguments(self, hook: str, data: FitData) -> dict[str, Any]:
-        metadata = None if data.sample_weight is None else {"sample_weight": data.sample_weight}
+    def _hook_arguments(self, hook: str, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
+        metadata = None if sample_weight is None else {"sample_weight": sample_weight}
         # Where callbacks take part in metadata routing, weights that none of them requested are an error.
         routing = getattr(self._skl_callbacks, "get_metadata_routing", None)
         if routing and get_config()["enable_metadata_routing"] and metadata:
             metadata = {name: metadata[name] for name in routing().consumes(hook, metadata)}
-        return {"estimator": self, "X": data.X, "y": data.y, "metadata": metadata}
+        return {"estimator": self, "X": X, "y": y, "metadata": metadata}
 
     _interruptions: ClassVar[tuple[type[BaseException], ...]] = (
         KeyboardInterrupt,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -14,11 +15,11 @@ from sklearn.utils import Tags
 
 from gpuboost._arrays import Array, namespace_of, to_host
 from gpuboost._ensemble.model import Model
-from gpuboost._inputs.read import return_like
-from gpuboost._inputs.targets import match_labels, read_weights
+from gpuboost._inputs.tensors import return_like
 from gpuboost._saving.estimators import save
 from gpuboost._saving.state import FORMAT_VERSION, check_version, model_from, state_of
 from gpuboost._training.evaluation import top_class
+from gpuboost._training.scores import scores, tally
 
 
 class FittedEstimator(BaseEstimator):
@@ -38,8 +39,14 @@ class FittedEstimator(BaseEstimator):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        model = self._fitted_model()
-        return model.learners.importances(model.weights, model.schema.n_features)
+        return self._fitted_model().importances()
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's class with the most votes, or the weighted median or mean of its values."""
+        model, table = self._read(X)
+        if model.classes is None:
+            return return_like(model.values(table), X)
+        return return_like(model.votes(table, partial(labels_of, model)), X)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the parameters and the fitted model to one pickle-free file, for `gpuboost.load`.
@@ -93,7 +100,11 @@ class FittedEstimator(BaseEstimator):
         model = self._fitted_model()
         if (n_jobs := getattr(self, "n_jobs", model.n_jobs)) != model.n_jobs:  # set since the fit
             model = self._model = replace(model, n_jobs=n_jobs)
-        return model, model.read(X, type(self).__name__)
+        return model, model.reader.read(X, type(self).__name__)
+
+    def _scores(self, X: Any, y: Any, sample_weight: Any, staged: bool) -> Iterator[float]:
+        model, table = self._read(X)
+        return scores(model, [tally(model, table, y, sample_weight, staged)])
 
 
 class FittedClassifier(ClassifierMixin, FittedEstimator):
@@ -105,15 +116,9 @@ class FittedClassifier(ClassifierMixin, FittedEstimator):
     def n_classes_(self) -> int:
         return len(self.classes_)
 
-    def predict(self, X: Any) -> Array:
-        """Return the class with the most votes for each row, of shape (n_rows,)."""
-        model, table = self._read(X)
-        return return_like(model.votes(table, partial(labels_of, model)), X)
-
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the (weighted) share of the rows that are predicted rightly."""
-        model, table = self._read(X)
-        return accuracy(model.votes(table), *read_truth(model, table, y, sample_weight))
+        return next(self._scores(X, y, sample_weight, staged=False))
 
 
 def labels_of(model: Model, votes: Array) -> Array:
@@ -123,16 +128,3 @@ def labels_of(model: Model, votes: Array) -> Array:
         return model.classes.take(to_host(winners))
     xp = namespace_of(winners)
     return xp.take(xp.asarray(model.classes), winners)
-
-
-def read_truth(model: Model, table: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray | None]:
-    labels = match_labels(y, model.classes, table.shape[0])
-    if labels.max() < 0 and len(model.classes) > 1:
-        raise ValueError(
-            f"No label of y is among the fitted classes {model.classes[:20].tolist()}; check its type."
-        )
-    return labels, read_weights(sample_weight, table.shape[0])
-
-
-def accuracy(votes: Array, labels: np.ndarray, weight: np.ndarray | None) -> float:
-    return float(np.average(top_class(to_host(votes)) == labels, weights=weight))

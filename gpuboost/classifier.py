@@ -13,9 +13,9 @@ from gpuboost._arrays import Array, namespace_of, on_device_of
 from gpuboost._base import BaseAdaBoost
 from gpuboost._boosting.rules import CLASS_RULES
 from gpuboost._ensemble.model import Model
-from gpuboost._fitted import FittedClassifier, accuracy, labels_of, read_truth
-from gpuboost._inputs.read import return_like
-from gpuboost._training.problem import Problem
+from gpuboost._fitted import FittedClassifier, labels_of
+from gpuboost._inputs.read import Reader
+from gpuboost._inputs.tensors import return_like
 
 # (model, votes, the number of rounds that cast them) -> a result
 _View = Callable[[Model, Array, int], Array]
@@ -155,12 +155,6 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
         """Yield `predict_proba` after each round."""
         return self._staged(X, _probabilities)
 
-    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
-        """Yield `score` after each round."""
-        model, table = self._read(X)
-        truth = read_truth(model, table, y, sample_weight)
-        return (accuracy(votes, *truth) for votes in model.staged_votes(table))
-
     @property
     def alphas_(self) -> np.ndarray:
         if not self._is_discrete():
@@ -177,11 +171,11 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
     def _is_discrete(self) -> bool:
         return self.algorithm_ == "SAMME" and self.n_classes_ <= 2
 
-    def _empty_model(self, problem: Problem) -> Model:
+    def _empty_model(self, reader: Reader, classes: Any) -> Model:
         algorithm = self.algorithm
         if algorithm == "auto":
-            algorithm = "MH" if len(problem.classes) > 2 and self.estimator is None else "SAMME"
-        return Model(algorithm, problem.schema, problem.classes)
+            algorithm = "MH" if len(classes) > 2 and self.estimator is None else "SAMME"
+        return Model(algorithm, reader, classes)
 
     def _final(self, X: Any, view: _View) -> Array:
         model, table = self._read(X)

@@ -11,7 +11,6 @@ import sklearn.ensemble
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost._ensemble.forest import Forest
 from gpuboost._export.sklearn_trees import model_of
 from gpuboost._fitted import FittedEstimator
 from gpuboost._training.tree_settings import as_tree_parameters
@@ -56,9 +55,8 @@ def to_onnx(model: FittedEstimator, dtype: Any = np.float32) -> ModelProto:
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, got {np.dtype(dtype)}.")
     fitted = model._fitted_model()
-    if not isinstance(fitted.learners, Forest):
-        raise ValueError(f"to_onnx exports only the built-in trees, not {type(fitted.learners[0]).__name__}.")
-    if fitted.schema.window is not None:
+    fitted.forest("to_onnx")
+    if not fitted.reader.takes_columns:
         raise ValueError(
             "to_onnx exports models of tables, not of images. Fit an AdaBoostClassifier on the output "
             "of HaarFeatures, and export that."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar
@@ -10,13 +10,12 @@ from typing import Any, ClassVar
 from sklearn.base import RegressorMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from gpuboost._arrays import Array, to_host
+from gpuboost._arrays import Array
 from gpuboost._base import BaseAdaBoost
 from gpuboost._ensemble.model import Model
-from gpuboost._inputs.read import return_like
-from gpuboost._inputs.targets import read_values, read_weights
+from gpuboost._inputs.read import Reader
+from gpuboost._inputs.tensors import return_like
 from gpuboost._training.fit import Settings
-from gpuboost._training.problem import Problem
 
 
 class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
@@ -87,11 +86,6 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
     ) -> None:
         self._store_parameters(locals())
 
-    def predict(self, X: Any) -> Array:
-        """Return the weighted median or mean of the learners' predictions, of shape (n_rows,)."""
-        model, table = self._read(X)
-        return return_like(model.values(table), X)
-
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """Yield `predict` after each round."""
         model, table = self._read(X)
@@ -99,23 +93,10 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the coefficient of determination, R^2."""
-        model, table = self._read(X)
-        return next(_r2_scores([model.values(table)], table.shape[0], y, sample_weight))
+        return next(self._scores(X, y, sample_weight, staged=False))
 
-    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
-        """Yield `score` after each round."""
-        model, table = self._read(X)
-        return _r2_scores(model.staged_values(table), table.shape[0], y, sample_weight)
-
-    def _empty_model(self, problem: Problem) -> Model:
-        return Model("R2", problem.schema, None, loss=self.loss, aggregate=self.aggregate)
+    def _empty_model(self, reader: Reader, classes: Any) -> Model:
+        return Model("R2", reader, None, loss=self.loss, aggregate=self.aggregate)
 
     def _settings(self, learner: Any) -> Settings:
         return replace(super()._settings(learner), keep_best=self.keep_best, keeps_failed_first=True)
-
-
-def _r2_scores(stages: Iterable[Array], n_rows: int, y: Any, sample_weight: Any) -> Iterator[float]:
-    from sklearn.metrics import r2_score  # slow to import
-
-    truth, weight = read_values(y, n_rows), read_weights(sample_weight, n_rows)
-    return (float(r2_score(truth, to_host(values), sample_weight=weight)) for values in stages)

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
 
-from gpuboost._arrays import Array
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model
-from gpuboost._fitted import FittedClassifier, FittedEstimator, labels_of
-from gpuboost._inputs.read import read_training_table, return_like
+from gpuboost._fitted import FittedClassifier, FittedEstimator
+from gpuboost._inputs.read import Reader
+from gpuboost._inputs.shards import GIVEN, Part, Shard
+from gpuboost._inputs.survey import read_training_tables
 from gpuboost._training.fit import Settings, Training
-from gpuboost._training.problem import Problem, read_classes
+from gpuboost._training.problem import Problem, read_targets
 from gpuboost._training.tree_settings import TreeParameters
 
 
-class DecisionStump(FittedClassifier):
+class _OneTree(FittedEstimator):
+    @property
+    def _tree(self) -> Any:
+        return self._fitted_model().learners
+
+
+class DecisionStump(FittedClassifier, _OneTree):
     """The one split with the least weighted error, searched over every midpoint.
 
     Attributes
@@ -43,15 +49,14 @@ class DecisionStump(FittedClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the split; ties go to the lowest feature, then the lowest threshold."""
-        table, schema = read_training_table(X)
-        classes, sample = read_classes(table, y, sample_weight, None)
+        shard = Shard(Part(X, y, sample_weight))
+        schema = read_training_tables(shard, "from_dtype")
+        start = Model("SAMME", Reader(schema), read_targets(shard, has_classes=True))
         learner = TreeParameters(max_depth=1, criterion="error")
         settings = Settings(
             1, 1.0, learner, max_bins=None, device="auto", n_jobs=None, keeps_failed_first=True
         )
-        return self._holding(
-            Training(Problem(schema, classes, sample), settings, Model("SAMME", schema, classes)).run()
-        )
+        return self._holding(Training(Problem(schema, shard.samples[GIVEN][0]), settings, start).run())
 
     @property
     def feature_index_(self) -> int:
@@ -79,35 +84,20 @@ class DecisionStump(FittedClassifier):
     def missing_goes_left_(self) -> bool:
         return bool(self._tree.missing_left[0])
 
-    @property
-    def _tree(self) -> Any:
-        return self._fitted_model().learners
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True
         return tags
 
 
-class FittedTree(FittedEstimator):
+class FittedTree(_OneTree):
     """One tree of a fitted ensemble."""
-
-    def predict(self, X: Any) -> Array:
-        """Return the tree's class or value for each row."""
-        model, table = self._read(X)
-        if model.classes is None:
-            return return_like(model.values(table), X)
-        return return_like(model.votes(table, partial(labels_of, model)), X)
 
     def get_depth(self) -> int:
         return int(self._tree.depth[0])
 
     def get_n_leaves(self) -> int:
         return int(np.count_nonzero(self._tree.feature == LEAF))
-
-    @property
-    def _tree(self) -> Any:
-        return self._fitted_model().learners
 
 
 class FittedTrees(Sequence):

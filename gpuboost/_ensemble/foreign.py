@@ -13,7 +13,7 @@ from sklearn.utils import _safe_indexing, check_array
 from gpuboost._arrays import to_host
 from gpuboost._boosting.rules import R2, RealMH, Rule, Samme
 from gpuboost._ensemble.scoring import integer_weights
-from gpuboost._inputs.read import match_columns
+from gpuboost._inputs.read import Reader, match_columns
 from gpuboost._inputs.schema import Schema
 from gpuboost._inputs.sources import open_frame
 from gpuboost._inputs.targets import match_labels
@@ -33,18 +33,21 @@ class ForeignTable:
         return ForeignTable(_safe_indexing(self.data, np.arange(self.shape[0])[rows]))
 
 
-def read_foreign_table(X: Any, schema: Schema | None, owner: str) -> tuple[ForeignTable, Schema]:
-    """Return `X` with its columns in the order of `schema`, and its own schema."""
-    frame = open_frame(X)
-    if frame is None:
-        data = X if scipy.sparse.issparse(X) or isinstance(X, list) else to_host(as_array(X))
-        X = check_array(
-            data, accept_sparse=["csr", "csc"], allow_nd=True, dtype=None, ensure_all_finite=False
-        )
-    found = Schema(X.shape[1]) if frame is None else frame.schema()
-    if schema is not None and (positions := match_columns(found, schema, owner)) is not None:
-        X = _safe_indexing(X, positions, axis=1)
-    return ForeignTable(X), found
+class ForeignReader(Reader):
+    """Only puts the columns in the fitted order."""
+
+    def read(self, X: Any, owner: str, name: str = "X") -> ForeignTable:
+        table, found = open_foreign(X)
+        positions = match_columns(found, self.schema, owner)
+        return table if positions is None else ForeignTable(_safe_indexing(table.data, positions, axis=1))
+
+
+def open_foreign(X: Any) -> tuple[ForeignTable, Schema]:
+    if (frame := open_frame(X)) is not None:
+        return ForeignTable(X), frame.schema()
+    data = X if scipy.sparse.issparse(X) or isinstance(X, list) else to_host(as_array(X))
+    X = check_array(data, accept_sparse=["csr", "csc"], allow_nd=True, dtype=None, ensure_all_finite=False)
+    return ForeignTable(X), Schema(X.shape[1])
 
 
 @dataclass

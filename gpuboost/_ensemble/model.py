@@ -12,10 +12,10 @@ import numpy as np
 
 from gpuboost._arrays import Array, namespace_of, on_device_of
 from gpuboost._boosting.rules import R2, Rule, make_class_rule
-from gpuboost._ensemble.foreign import Estimators, ForeignScorer, read_foreign_table
+from gpuboost._ensemble.foreign import Estimators, ForeignScorer
 from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.scoring import ForestScorer
-from gpuboost._inputs.read import read_table
+from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
 from gpuboost.backends import cpu_backend, cuda_backend
 from gpuboost.backends.portable import Backend
@@ -44,7 +44,7 @@ class Model:
     """
 
     algorithm: str  # "SAMME", "SAMME.R", "MH" or "R2"
-    schema: Schema
+    reader: Reader
     classes: Any  # an array; None for R2
     learners: Forest | Estimators = field(default_factory=Estimators)
     rounds: dict[str, np.ndarray] = field(default_factory=dict)
@@ -58,6 +58,10 @@ class Model:
 
     def __len__(self) -> int:
         return len(self.learners)
+
+    @property
+    def schema(self) -> Schema:
+        return self.reader.schema
 
     @property
     def weights(self) -> np.ndarray:
@@ -87,11 +91,14 @@ class Model:
         }
         return replace(self, learners=type(learners[0]).concatenate(learners), rounds=joined)
 
-    def read(self, X: Any, owner: str) -> Any:
-        """Return `X` as a table that this model can score."""
-        if isinstance(self.learners, Forest):
-            return read_table(X, self.schema, owner)
-        return read_foreign_table(X, self.schema, owner)[0]
+    def forest(self, purpose: str, remedy: str = "Fit it with estimator=None.") -> Forest:
+        if not isinstance(self.learners, Forest):
+            boosted = type(self.learners[0]).__name__
+            raise ValueError(f"{purpose} needs the built-in trees, but this model boosts {boosted}. {remedy}")
+        return self.learners
+
+    def importances(self) -> np.ndarray:
+        return self.learners.importances(self.weights, self.schema.n_features)
 
     def backend(self, table: Any) -> Backend:
         """Rows are scored where they live."""

@@ -93,8 +93,7 @@ def _add_mean(graph: _Graph, model: Model) -> str:
 
 
 def _add_median(graph: _Graph, model: Model) -> str:
-    forest, weights = model.learners, integer_weights(model.weights)
-    assert isinstance(forest, Forest)
+    forest, weights = model.forest("to_onnx"), integer_weights(model.weights)
     values = _add_trees(graph, forest, forest.value, forest.tree_of_node, len(forest))  # (n_rows, n_trees)
     ordered, order = graph.add("TopK", values, [len(forest)], n_outputs=2, axis=1, largest=0)
     reached = graph.add("CumSum", graph.add("Gather", weights, order), 1)
@@ -104,8 +103,7 @@ def _add_median(graph: _Graph, model: Model) -> str:
 
 
 def _add_sums(graph: _Graph, model: Model) -> str:
-    forest, n_outputs = model.learners, model.rule.n_outputs
-    assert isinstance(forest, Forest)
+    forest, n_outputs = model.forest("to_onnx"), model.rule.n_outputs
     # These add up exactly in any order, so a tie of votes is a tie in every runtime.
     values = ForestScorer(forest, model.weights, n_outputs, Backend()).weighted_values
     return _add_trees(graph, forest, values, forest.column, n_outputs)

@@ -17,6 +17,7 @@ from sklearn.tree import (
 from gpuboost._boosting.rules import R2
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model, StopReason
+from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
 from gpuboost._saving.checks import check_model
 
@@ -27,12 +28,12 @@ _VALUE_TREES = (DecisionTreeRegressor, ExtraTreeRegressor)
 def model_of(fitted: Any) -> Model:
     _check_supported(fitted)
     names = tuple(map(str, fitted.feature_names_in_)) if hasattr(fitted, "feature_names_in_") else None
-    schema = Schema(int(fitted.n_features_in_), names)
+    reader = Reader(Schema(int(fitted.n_features_in_), names))
     forest = Forest.concatenate([_one_tree(tree) for tree in fitted.estimators_])
     if is_classifier(fitted):
-        model = Model("SAMME", schema, fitted.classes_.copy(), forest)
+        model = Model("SAMME", reader, fitted.classes_.copy(), forest)
     else:
-        model = Model("R2", schema, None, forest, loss=fitted.loss)
+        model = Model("R2", reader, None, forest, loss=fitted.loss)
 
     # scikit-learn pads both to n_estimators, and gives no weight to a first regressor that failed.
     weight, error = (a[: len(forest)].copy() for a in (fitted.estimator_weights_, fitted.estimator_errors_))

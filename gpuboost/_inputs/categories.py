@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,12 +63,11 @@ def listed_features(categorical_features: Any, schema: Schema) -> set[int] | Non
     return {positions[name] for name in listed.tolist()}
 
 
-def check_plausible(column: Column, label: str) -> None:
+def check_plausible(levels: list[Category], n_present: int, declared: bool, label: str) -> None:
     """Refuse a text or category column that looks like a failed parse or an identifier."""
-    levels = column.levels or []
     if len(levels) <= _MAX_CODES:
         return
-    if not column.declared:
+    if not declared:
         sample = sorted(map(str, levels))[:: 1 + len(levels) // _PARSE_SAMPLE]
         for content, pattern in _FAILED_PARSES.items():
             parsed = [text for text in sample if pattern.fullmatch(text.strip())]
@@ -78,7 +78,6 @@ def check_plausible(column: Column, label: str) -> None:
                     f"{f', among entries such as {others}' if others else ''}. Convert it, or read the file "
                     f"with the right decimal mark, date format and missing-value markers. {_KEEP_IT}"
                 )
-    n_present = np.count_nonzero(column.values >= 0)
     if any(len(levels) > max(count, share * n_present) for count, share in _IDENTIFIER_SIGNS):
         raise ValueError(
             f"{label} looks like an identifier or free text: it has {len(levels):,} distinct values in "
@@ -96,9 +95,13 @@ def with_levels(column: Column) -> Column:
     return Column(column.kind, np.where(present, np.searchsorted(levels, values), -1), levels=levels.tolist())
 
 
-def find_categories(column: Column, label: str) -> tuple[Category, ...]:
-    """Return the levels of `column` in sorted order, with whole numbers as integers."""
-    levels = column.levels or []
+def compact(column: Column) -> Column:
+    """Return a column that has levels in the smallest dtype, to be kept while the others are read."""
+    return replace(column, values=column.values.astype(np.min_scalar_type(-1 - len(column.levels or ()))))
+
+
+def find_categories(levels: list[Category], label: str) -> tuple[Category, ...]:
+    """Return the levels in sorted order, with whole numbers as integers."""
     if len(levels) > MAX_CATEGORIES:
         raise ValueError(
             f"{label} has {len(levels):,} categories, and the limit is {MAX_CATEGORIES:,}. "
@@ -115,7 +118,7 @@ def check_some_known(column: Column, categories: tuple[Category, ...], label: st
         message = (
             f"{label} has none of its training categories, such as {categories[0]!r}, but {levels[0]!r}."
         )
-        warnings.warn(f"{message} Check spelling, spaces and case.", stacklevel=5)
+        warnings.warn(f"{message} Check spelling, spaces and case.", stacklevel=8)
 
 
 def encode(column: Column, categories: tuple[Category, ...]) -> np.ndarray:

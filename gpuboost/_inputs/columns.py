@@ -31,7 +31,10 @@ class Column:
     declared: bool = False  # it had a category dtype
 
     def is_all_missing(self) -> bool:
-        return not self.levels if self.levels is not None else bool(self.missing_mask().all())
+        if self.levels is not None:
+            return not self.levels
+        first_may_be = self.missing is not None or self.values[0] != self.values[0]
+        return bool(first_may_be and self.missing_mask().all())
 
     def missing_mask(self) -> np.ndarray:
         if self.levels is not None:
@@ -69,12 +72,15 @@ def column_from_codes(codes: np.ndarray, items: Iterable[Any], label: str, decla
         kind, level = _plain_value(item, label, declared)
         kinds.add(kind)
         positions.append(levels.setdefault(level, len(levels)))
-    if len(kinds) > 1 and kinds != {"number", "text"}:
-        raise ValueError(f"{label} mixes {' and '.join(sorted(kinds))} values; convert it to one type.")
     if len(levels) < len(positions):
         codes = np.array([*positions, -1], np.int32)[codes]
-    kind = kinds.pop() if len(kinds) == 1 else "text"
-    return Column(kind, codes, levels=list(levels), declared=declared)
+    return Column(common_kind(kinds, label), codes, levels=list(levels), declared=declared)
+
+
+def common_kind(kinds: set[str], label: str) -> str:
+    if len(kinds) > 1 and kinds != {"number", "text"}:
+        raise ValueError(f"{label} mixes {' and '.join(sorted(kinds))} values; convert it to one type.")
+    return next(iter(kinds)) if len(kinds) == 1 else "text"
 
 
 def to_numbers(column: Column) -> np.ndarray:

@@ -3,62 +3,39 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuboost._inputs.categories import (
-    check_plausible,
-    check_some_known,
-    encode,
-    find_categories,
-    listed_features,
-    with_levels,
-)
-from gpuboost._inputs.columns import TEMPORAL_KINDS, Column, check_precision, to_numbers
+from gpuboost._inputs.categories import check_some_known, encode, with_levels
+from gpuboost._inputs.columns import Column, to_numbers
 from gpuboost._inputs.schema import Schema
-from gpuboost._inputs.sources import ColumnSource, array_source, frame_source, open_frame
+from gpuboost._inputs.sources import Source, array_source, frame_source, open_frame
 from gpuboost._inputs.table import ArrayTable, Table
-from gpuboost._inputs.tensors import return_like
 from gpuboost._limits import MAX_ROWS
-
-__all__ = ["match_columns", "read_table", "read_training_table", "return_like"]
 
 _NAMES_SHOWN = 5
 
 
-def read_training_table(X: Any, categorical_features: Any = "from_dtype") -> tuple[Table, Schema]:
-    """Return `X` as a table, and the schema that later input has to match."""
-    frame = open_frame(X)
-    source = array_source(X) if frame is None else frame_source(frame)
-    schema = Schema(source.n_features) if frame is None else frame.schema()
-    listed = listed_features(categorical_features, schema)
-    columns = {}
-    for feature in sorted({*source.features_to_read(fitting=True), *(listed or ())}):
-        label = schema.describe(feature)
-        column = source.column(feature, label)
-        if column.kind in TEMPORAL_KINDS:
-            schema.kinds[feature] = column.kind
-        if (column.declared or column.kind == "text") if listed is None else feature in listed:
-            if listed is None:
-                check_plausible(column, label)
-            column = with_levels(column)
-            schema.categories[feature] = find_categories(column, label)
-            columns[feature] = encode(column, schema.categories[feature])
-        elif column.kind == "text" and column.levels:
-            raise ValueError(
-                f"{label} holds text but is not in categorical_features. List it there, "
-                "pass categorical_features='from_dtype', or convert it to numbers."
-            )
-        else:
-            check_precision(column, label)
-            if isinstance(source, ColumnSource):
-                columns[feature] = to_numbers(column)
-    return source.table(columns), schema
+@dataclass(frozen=True)
+class Reader:
+    """Turns what is passed as X into a table of the features that a model was fitted on."""
+
+    schema: Schema
+    takes_columns: ClassVar[bool] = True  # X holds the features themselves, so any can be missing
+
+    def read(self, X: Any, owner: str, name: str = "X") -> Any:
+        """`owner` names the estimator in messages, and `name` the argument."""
+        return read_table(X, self.schema, owner)
+
+    def feature_name(self, feature: int) -> str:
+        return self.schema.names[feature] if self.schema.names else f"x[{feature}]"
 
 
 def read_table(X: Any, schema: Schema, owner: str) -> Table:
-    """Return `X` as a table laid out as `schema` says; `owner` names the estimator in messages."""
+    """Return `X` as a table laid out as `schema` says."""
     if (  # the common case, kept short because it is part of the time to predict one row
         type(X) is np.ndarray
         and X.ndim == 2
@@ -69,24 +46,30 @@ def read_table(X: Any, schema: Schema, owner: str) -> Table:
     ):
         return ArrayTable(X)
 
-    frame = open_frame(X)
-    if frame is None:
-        source = array_source(X)
-        match_columns(Schema(source.n_features), schema, owner)
-    else:
-        positions = match_columns(frame.schema(), schema, owner)
-        source = frame_source(frame if positions is None else frame.select(positions))
+    def checked_column(feature: int, label: str) -> Column:
+        _check_kind(column := source.column(feature, label), feature, schema, owner)
+        if feature in schema.categories:
+            check_some_known(column := with_levels(column), schema.categories[feature], label)
+        return column
 
+    source = open_source(X, schema, owner)[0]
+    return make_table(source, schema, checked_column)
+
+
+def open_source(X: Any, fitted: Schema | None = None, owner: str = "") -> tuple[Source, Schema]:
+    """Return the columns of `X`, in the order of the `fitted` ones, and their number and names."""
+    frame = open_frame(X)
+    source = array_source(X) if frame is None else None
+    found = frame.schema() if source is None else Schema(source.n_features)
+    positions = None if fitted is None else match_columns(found, fitted, owner)
+    return source or frame_source(frame if positions is None else frame.select(positions)), found
+
+
+def make_table(source: Source, schema: Schema, column_of: Callable[[int, str], Column]) -> Table:
     columns = {}
     for feature in sorted({*source.features_to_read(fitting=False), *schema.categories, *schema.kinds}):
-        column = source.column(feature, schema.describe(feature))
-        _check_kind(column, feature, schema, owner)
-        categories = schema.categories.get(feature)
-        if categories is None:
-            columns[feature] = to_numbers(column)
-        else:
-            columns[feature] = encode(column := with_levels(column), categories)
-            check_some_known(column, categories, schema.describe(feature))
+        column, categories = column_of(feature, schema.describe(feature)), schema.categories.get(feature)
+        columns[feature] = to_numbers(column) if categories is None else encode(column, categories)
     return source.table(columns)
 
 
@@ -101,10 +84,10 @@ def match_columns(found: Schema, fitted: Schema, owner: str) -> list[int] | None
             f"{fitted.n_features} features as input."
         )
     if found.names and not fitted.names:
-        warnings.warn(f"X has feature names, but {owner} was fitted without feature names", stacklevel=4)
+        warnings.warn(f"X has feature names, but {owner} was fitted without feature names", stacklevel=7)
     if fitted.names and not found.names:
         message = f"X does not have valid feature names, but {owner} was fitted with feature names"
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=7)
     return None
 
 

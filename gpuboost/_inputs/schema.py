@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 Category: TypeAlias = str | int | float | bool
 
@@ -20,8 +20,6 @@ class Schema:
     kinds: dict[int, str] = field(default_factory=dict)
     # A frame's column labels as text, where none is a string: matched like names, but not shown.
     labels: tuple[str, ...] | None = None
-    # For a model of images: the window's "height" and "width", and how its features are computed.
-    window: dict[str, Any] | None = None
 
     def describe(self, feature: int) -> str:
         """Return how a message refers to a column: by its name if it has one."""

@@ -58,9 +58,13 @@ def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -
             f"Negative values in data passed to `{name}`: {_count_rows(weights < 0)}. "
             "Weights must be 0 or more."
         )
-    if weights.max() == 0:
-        raise ValueError(f"{name} is zero in all {n_rows:,} rows; at least one weight must be positive.")
     return weights
+
+
+def check_some_weight(total: float, n_rows: int, name: str = "sample_weight") -> None:
+    """Refuse weights that are all zero, as those of one part of the rows may be."""
+    if not total:
+        raise ValueError(f"{name} is zero in all {n_rows:,} rows; at least one weight must be positive.")
 
 
 def _open(data: Any) -> tuple[Any, tuple[int, ...]]:

@@ -9,6 +9,8 @@ import numpy as np
 from gpuboost._boosting.rules import CLASS_RULES
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model
+from gpuboost._images.table import HaarReader
+from gpuboost._images.window import Window
 from gpuboost._inputs.columns import TEMPORAL_KINDS
 from gpuboost._inputs.schema import Category, Schema
 from gpuboost._limits import MAX_CATEGORIES, MAX_CLASSES
@@ -38,6 +40,8 @@ def check_model(model: Model) -> None:
     """Raise a ValueError that names the first invariant that does not hold."""
     _check_settings(model)
     _check_schema(model.schema)
+    if isinstance(model.reader, HaarReader):
+        _check_window(model.reader.window, model.schema)
     if isinstance(forest := model.learners, Forest):
         _check_arrays(forest)
         _check_links(forest)
@@ -87,19 +91,14 @@ def _check_schema(schema: Schema) -> None:
     for values in schema.categories.values():
         require(type(values) is tuple and all(isinstance(v, Category) for v in values), "plain categories")
         require(len(set(values)) == len(values) <= MAX_CATEGORIES, "distinct categories, within the limit")
-    if schema.window is not None:
-        _check_window(schema.window, n_features)
-        require(not (names or schema.categories or schema.kinds), "no columns in a model of images")
 
 
-def _check_window(settings: dict[str, Any], n_features: int) -> None:
-    from gpuboost.vision._window import Window
-
-    given = Window(**settings)
+def _check_window(given: Window, schema: Schema) -> None:
+    require(not (schema.names or schema.categories or schema.kinds), "no columns in a model of images")
     shape = given.height, given.width
     require(all(_is_index(side, _LONGEST_SIDE) for side in shape), "the height and width of a window")
     window = Window.of(shape, given.normalize, given.feature_types)
-    require(window == given and window.n_features == n_features, "a window with the model's features")
+    require(window == given and window.n_features == schema.n_features, "a window with the model's features")
 
 
 def _check_rounds(rounds: dict[str, np.ndarray], n_rounds: int) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from gpuboost._ensemble.forest import Forest
 from gpuboost._saving.checks import require
 from gpuboost._saving.container import pack, read_sections, unpack, write_atomically
 from gpuboost._saving.state import model_from, state_of
@@ -29,11 +28,7 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError,
 
 def save(estimator: Any, path: str | PathLike[str]) -> None:
     model = estimator._fitted_model()
-    if not isinstance(model.learners, Forest):
-        raise ValueError(
-            f"This model's learners are {type(model.learners[0]).__name__} objects, and a model file "
-            "holds only the built-in trees. It needs pickle or joblib."
-        )
+    model.forest("A model file", "It needs pickle or joblib.")
     kind: Any = next(base for base in type(estimator).__mro__ if _is_listed(base))
     names = [name for name in kind._get_param_names() if hasattr(estimator, name)]
     parameters = {name: getattr(estimator, name) for name in names}
@@ -84,7 +79,7 @@ def _estimator_from(content: dict[str, Any]) -> Any:
     other_task = ClassifierMixin if model.classes is None else RegressorMixin
     require(not isinstance(estimator, other_task), f"the model of a {name}")
     require(name not in _SINGLE_LEARNERS or len(model) == 1, "a single tree")
-    require(name != "HaarClassifier" or model.schema.window is not None, "the window of a HaarClassifier")
+    require(name != "HaarClassifier" or not model.reader.takes_columns, "the window of a HaarClassifier")
     if name == "DecisionStump":
         require(model.algorithm == "SAMME" and content["model"]["trees"]["tree_start"][1] <= 3, "a stump")
     return estimator._holding(model)

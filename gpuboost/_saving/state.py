@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from typing import Any
 
-from gpuboost._ensemble.foreign import Estimators, OnePerClass
+from gpuboost._ensemble.foreign import Estimators, ForeignReader, OnePerClass
 from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.model import Model, StopReason
+from gpuboost._images.table import HaarReader
+from gpuboost._images.window import Window
+from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
 from gpuboost._saving.checks import TREE_DTYPES, check_model
 
@@ -14,7 +18,7 @@ FORMAT_VERSION = 1
 
 # Listed here, not read from the classes, so that a change to those cannot change the format unseen.
 _SETTINGS = ("algorithm", "classes", "rounds", "loss", "aggregate", "calibration", "device", "seed")
-_SCHEMA = ("n_features", "names", "categories", "kinds", "labels", "window")
+_SCHEMA = ("n_features", "names", "categories", "kinds", "labels")
 
 
 def check_version(version: int) -> None:
@@ -28,6 +32,7 @@ def check_version(version: int) -> None:
 def state_of(model: Model) -> dict[str, Any]:
     state = _attributes(model, _SETTINGS)
     state |= {"stop_reason": model.stop_reason.value, "schema": _attributes(model.schema, _SCHEMA)}
+    state["schema"]["window"] = asdict(model.reader.window) if isinstance(model.reader, HaarReader) else None
     if isinstance(model.learners, Forest):
         return state | {"trees": _attributes(model.learners, TREE_DTYPES)}
     return state | {
@@ -37,20 +42,19 @@ def state_of(model: Model) -> dict[str, Any]:
 
 def model_from(state: dict[str, Any], n_jobs: int | None) -> Model:
     """Return the model, checked so that it is safe to score with."""
+    schema = Schema(**{name: state["schema"][name] for name in _SCHEMA})
     learners: Forest | Estimators
     if "estimators" in state:
+        reader: Reader = ForeignReader(schema)
         learners = Estimators(
             OnePerClass(x, state["classes"]) if type(x) is list else x for x in state["estimators"]
         )
     else:
+        window = state["schema"]["window"]
+        reader = Reader(schema) if window is None else HaarReader(schema, Window(**window))
         learners = Forest(**{name: state["trees"][name] for name in TREE_DTYPES})
-    schema, kind = Schema(**{name: state["schema"][name] for name in _SCHEMA}), Model
-    if schema.window is not None:
-        from gpuboost.vision._classifier import HaarModel
-
-        kind = HaarModel
-    model = kind(
-        schema=schema,
+    model = Model(
+        reader=reader,
         learners=learners,
         stop_reason=StopReason(state["stop_reason"]),
         n_jobs=n_jobs,

@@ -12,6 +12,7 @@ from gpuboost._arrays import Array, to_host
 from gpuboost._binning.binner import MOST_VALUES_TO_COLLECT, Binner
 from gpuboost._binning.quantiles import Distinct, merge_equal, quantile_places
 from gpuboost._binning.row_order import RowOrder
+from gpuboost._inputs.shards import GIVEN
 from gpuboost._inputs.table import Table
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.runs import starts_of
@@ -19,7 +20,7 @@ from gpuboost._limits import MAX_BINS
 from gpuboost._training.sample import RowPlan
 from gpuboost.backends.portable import Backend
 from gpuboost.dask._cluster import Shards
-from gpuboost.dask._shard import GIVEN, Shard
+from gpuboost.dask._shard import Shard
 
 _VALUES_PER_BIN = 8  # in a shard's thinned summary of a column
 

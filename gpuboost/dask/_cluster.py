@@ -106,7 +106,7 @@ class Shards:
     def __init__(self, cluster: Cluster, parts: list[tuple]) -> None:
         self.cluster, self.client = cluster, cluster.client
         groups: dict[str, list[tuple]] = {}
-        for part, holders in zip(parts, cluster.locate([part[2] for part in parts]), strict=True):
+        for part, holders in zip(parts, cluster.locate([part[0] for part in parts]), strict=True):
             worker = min(holders, key=lambda holder: len(groups.get(holder, ())))
             groups.setdefault(worker, []).append(part)
         self._remotes = [

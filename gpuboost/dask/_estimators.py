@@ -13,22 +13,21 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from dask import is_dask_collection
 from distributed import Client
-from sklearn.base import ClassifierMixin
 
 from gpuboost import classifier, regressor
 from gpuboost._base import BaseAdaBoost
-from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.model import Model
-from gpuboost._inputs.read import match_columns
+from gpuboost._inputs.read import Reader, match_columns
+from gpuboost._inputs.table import SparseTable
 from gpuboost._training.fit import Settings
-from gpuboost._training.problem import FitData, Problem
-from gpuboost.dask._cluster import Cluster, ShardLostError
+from gpuboost._training.problem import Problem
+from gpuboost._training.scores import scores
+from gpuboost._training.tree_settings import TreeParameters
+from gpuboost.dask._cluster import Cluster, ShardLostError, Shards
 from gpuboost.dask._partitions import columns_of, spread
-from gpuboost.dask._problem import read_rows, split_off
-from gpuboost.dask._rows import ShardedSamples, ShardedTraining
-from gpuboost.dask._schema import find_schema
-from gpuboost.dask._scores import by_blocks, staged_scores
-from gpuboost.dask._shard import GIVEN, HELD_OUT
+from gpuboost.dask._rows import ShardedTraining
+from gpuboost.dask._scores import by_blocks, tally_parts
+from gpuboost.dask._shard import Shard
 
 
 def _with_client(ordinary: type[BaseAdaBoost]) -> Any:
@@ -78,6 +77,12 @@ def _no_answers(model: Model, method: str) -> np.ndarray:
     return model.classes[:0] if method == "predict" else np.empty((0, len(model.classes)))
 
 
+def _refuse_sparse(shard: Shard) -> list:
+    if any(isinstance(part.table, SparseTable) for part in shard.parts):
+        raise TypeError("gpuboost.dask fits on dense blocks only; make them dense, or fit on one machine.")
+    return []
+
+
 class _Sharded(BaseAdaBoost):
     """Goes before an ordinary estimator among the bases of a class."""
 
@@ -113,18 +118,6 @@ class _Sharded(BaseAdaBoost):
             self._cluster.close()
             del self._cluster
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy of a classifier or the R^2 of a regressor, added up on the workers."""
-        if not is_dask_collection(X):
-            return super().score(X, y, sample_weight)  # type: ignore[misc]
-        return self._scores(X, y, sample_weight, len(self) - 1)[0]
-
-    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
-        """Yield `score` after each round."""
-        if not is_dask_collection(X):
-            return super().staged_score(X, y, sample_weight)  # type: ignore[misc]
-        return iter(self._scores(X, y, sample_weight, 0))
-
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__() | {"client": None}
         state.pop("_cluster", None)
@@ -134,10 +127,13 @@ class _Sharded(BaseAdaBoost):
         bare = copy.copy(self).set_params(client=None)  # a client cannot be copied
         return super(_Sharded, bare).__sklearn_clone__().set_params(client=self.client)
 
-    def _scores(self, X: Any, y: Any, sample_weight: Any, first: int) -> list[float]:
+    def _scores(self, X: Any, y: Any, sample_weight: Any, staged: bool) -> Iterator[float]:
+        if not is_dask_collection(X):
+            return super()._scores(X, y, sample_weight, staged)
         model = self._matching_model(X)
         with closing(Cluster(self.client)) as cluster:
-            return staged_scores(spread(cluster, X, y, sample_weight), model, type(self).__name__, first)
+            shards = spread(cluster, X, y, sample_weight)
+            return scores(model, shards.ask(tally_parts, model, type(self).__name__, staged))
 
     def _matching_model(self, X: Any) -> Model:
         model = self._fitted_model()
@@ -149,38 +145,27 @@ class _Sharded(BaseAdaBoost):
             raise TypeError("This needs all the rows in one process; pass X.compute(), or a sample of X.")
         return super()._read(X)
 
-    def _read_problem(self, data: FitData, is_builtin: bool, previous: Model | None, seed: Any) -> Problem:
-        if not is_builtin or (previous is not None and not isinstance(previous.learners, Forest)):
+    def _learner(self) -> Any:
+        if not isinstance(learner := super()._learner(), TreeParameters):
             raise ValueError(
                 f"gpuboost.dask boosts only the built-in trees, since {self.estimator!r} would need all the "
                 "rows in one process. Pass estimator=None and set max_depth, or fit on one machine."
             )
-        columns = columns_of(data.X) if previous is None else self._matching_model(data.X).schema
-        shards = spread(self._cluster, data.X, data.y, data.sample_weight)
-        schema = find_schema(shards, columns, self.categorical_features) if previous is None else columns
-        about = (
-            schema,
-            type(self).__name__,
-            isinstance(self, ClassifierMixin),
-            getattr(self, "class_weight", None),
-        )
-        classes = read_rows(shards, *about)
-        train = ShardedTraining(shards, GIVEN, schema.n_features, self.n_estimators, self.device, self.n_jobs)
-        if data.X_val is not None:
-            match_columns(columns_of(data.X_val), schema, type(self).__name__)
-            shards = spread(self._cluster, data.X_val, data.y_val, data.sample_weight_val, "_val")
-            read_rows(shards, *about, classes, "_val")
-            return Problem(schema, classes, train, ShardedSamples(shards, GIVEN))
-        if not self.early_stopping:
-            return Problem(schema, classes, train)
-        shards.change(split_off, self.validation_fraction, seed)
-        return Problem(schema, classes, train, ShardedSamples(shards, HELD_OUT)).checked()
+        return learner
+
+    def _shards(self, X: Any, y: Any, sample_weight: Any, suffix: str = "") -> Shards:
+        return spread(self._cluster, X, y, sample_weight, suffix)
+
+    def _dataset(self, shards: Any, name: str, reader: Reader) -> ShardedTraining:
+        shards.ask(_refuse_sparse)
+        n_features = reader.schema.n_features
+        return ShardedTraining(shards, name, n_features, self.n_estimators, self.device, self.n_jobs)
 
     def _settings(self, learner: Any) -> Settings:
         return replace(super()._settings(learner), device="cpu")  # the client only searches histograms
 
-    def _train(self, problem: Problem, settings: Settings, start: Model, data: FitData) -> None:
-        super()._train(problem, settings, start, data)
+    def _train(self, problem: Problem, settings: Settings, start: Model, *data: Any) -> None:
+        super()._train(problem, settings, start, *data)
         assert isinstance(problem.train, ShardedTraining)
         if problem.train.chosen_device is not None:
             self._model = replace(self._model, device=problem.train.chosen_device)

@@ -58,8 +58,8 @@ def spread(cluster: Cluster, X: Any, y: Any, weight: Any, suffix: str = "") -> S
     columns = [_aligned(cluster, blocks[name], sizes, name + suffix) for name in given]
     if "sample_weight" not in given:
         columns.append([weight] * len(sizes))
-    parts = zip(range(len(sizes)), sizes, *columns, strict=True)
-    return Shards(cluster, [part for part in parts if part[1]])
+    parts = zip(*columns, range(len(sizes)), strict=True)
+    return Shards(cluster, [part for part, size in zip(parts, sizes, strict=True) if size])
 
 
 def _aligned(cluster: Cluster, blocks: list[tuple[Any, int]], sizes: list[int], name: str) -> list[Any]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuboost._arrays import Array, Namespace, to_host
 from gpuboost._binning.row_order import RowOrder
+from gpuboost._inputs.shards import GIVEN
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import DenseCodes
 from gpuboost._training.sample import RowPlan, Sample
@@ -19,7 +20,7 @@ from gpuboost.backends.base import Rows
 from gpuboost.backends.portable import Backend
 from gpuboost.dask._bins import find_bins, tables_of
 from gpuboost.dask._cluster import Shards
-from gpuboost.dask._shard import GIVEN, Shard
+from gpuboost.dask._shard import Shard
 
 
 @dataclass

@@ -5,28 +5,15 @@ from __future__ import annotations
 import pickle
 import traceback
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 from distributed import get_worker
 from threadpoolctl import ThreadpoolController
 
 from gpuboost._binning.binner import Binner
-from gpuboost._training.sample import Sample
+from gpuboost._inputs import shards
 from gpuboost.backends.base import Rows
 from gpuboost.backends.portable import Backend
-
-GIVEN, HELD_OUT = "given", "held out"
-
-
-class Part(NamedTuple):
-    """One partition of X, with its rows' targets and weights, as given."""
-
-    number: int
-    n_rows: int
-    X: Any
-    y: Any
-    weight: Any
 
 
 class Reply(NamedTuple):
@@ -34,17 +21,15 @@ class Reply(NamedTuple):
     answers: list
 
 
-class Shard:
+class Shard(shards.Shard):
     """A Dask actor, so that the scheduler frees it when the fit or its client ends."""
 
-    targets: list[tuple[Any, np.ndarray, np.ndarray | None]]  # per part: its own classes, target, weight
     binner: Binner  # of all the given samples, end to end
     backend: Backend
 
     def __init__(self, parts: list[tuple]) -> None:
-        self.parts = [Part(*part) for part in parts]
+        super().__init__(*(shards.Part(*part) for part in parts))
         self.n_threads = get_worker().state.nthreads
-        self.samples: dict[str, dict[int, Sample]] = {GIVEN: {}, HELD_OUT: {}}  # by part; none is empty
         self.rows: Rows | None = None
         self.checksum = 0  # of where the rows were routed, which shows whether a rebuilt shard is the same
 

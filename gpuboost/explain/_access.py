@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost._ensemble.forest import LEAF, Forest
+from gpuboost._ensemble.forest import LEAF
 from gpuboost._ensemble.model import Model
 from gpuboost._fitted import FittedEstimator
 
@@ -26,15 +26,6 @@ def read_rows(estimator: Any, X: Any) -> tuple[Model, Any]:
     return estimator._read(X)
 
 
-def forest_of(model: Model, purpose: str) -> Forest:
-    if not isinstance(model.learners, Forest):
-        raise ValueError(
-            f"{purpose} needs the built-in trees, but this model boosts {type(model.learners[0]).__name__}. "
-            "Fit it with estimator=None."
-        )
-    return model.learners
-
-
 def classes_of(model: Model, purpose: str) -> np.ndarray:
     if model.classes is None:
         raise ValueError(f"{purpose} needs a classifier; for a regressor, look at y - model.predict(X).")
@@ -43,7 +34,7 @@ def classes_of(model: Model, purpose: str) -> np.ndarray:
 
 def leaf_scores(model: Model, purpose: str) -> np.ndarray:
     """Return (n_nodes, n_scores): what each leaf adds to `decision_function` or to a regressor's mean."""
-    forest, total = forest_of(model, purpose), model.total_weights[-1]
+    forest, total = model.forest(purpose), model.total_weights[-1]
     if model.classes is None and model.aggregate != "mean":
         raise ValueError(
             f"{purpose} needs a model that adds up its trees. A weighted median does not, so it has no SHAP "
@@ -57,15 +48,3 @@ def leaf_scores(model: Model, purpose: str) -> np.ndarray:
     scores = np.zeros((len(is_leaf), alone.shape[1]))
     scores[is_leaf] = alone * (model.weights / total)[forest.tree_of_node[is_leaf], None]
     return scores
-
-
-def feature_name(estimator: Any, feature: int) -> str:
-    if hasattr(estimator, "describe_feature"):
-        return estimator.describe_feature(int(feature))
-    names = model_of(estimator).schema.names
-    return names[feature] if names else f"x[{feature}]"
-
-
-def top_features(importances: np.ndarray, count: int) -> np.ndarray:
-    """Return up to `count` features that have any importance, the most important first."""
-    return np.argsort(-importances, kind="stable")[: min(count, np.count_nonzero(importances))]

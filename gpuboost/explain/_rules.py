@@ -1,95 +1,19 @@
-"""A forest as a list of readable rules."""
+"""A model as a list of readable rules."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from gpuboost._arrays import on_device_of, to_host
-from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model
-from gpuboost.explain._access import forest_of, model_of, read_rows
-from gpuboost.explain._conditions import Allowed, Wording
+from gpuboost._wording.rules import Rule, Rules, rules_of
+from gpuboost.explain._access import model_of, read_rows
 
-_CLASSES_SHOWN = 3
-_RULES_SHOWN = 30
-_WIDEST_PADDING = 48
+__all__ = ["Rule", "Rules", "rules"]
+
 _BLOCK_CELLS = 1 << 22
-
-
-@dataclass(frozen=True, eq=False)
-class Rule:
-    """One leaf or one stump, with all its repeats.
-
-    Attributes
-    ----------
-    condition : str
-        A missing value fails it unless it says otherwise.
-    votes : ndarray of shape (n_classes,)
-        What a row that meets the condition adds to `model.votes`; for a regressor, the one prediction.
-    otherwise : ndarray or None
-        For a stump, the same for the other rows.
-    missing : ndarray or None
-        For repeats of a stump that send a missing value different ways, the same for that value.
-    weight : float
-        The total weight of the learners.
-    rounds : tuple of int
-        Their positions in `model.estimators_`.
-    """
-
-    condition: str
-    votes: np.ndarray
-    otherwise: np.ndarray | None
-    missing: np.ndarray | None
-    weight: float
-    rounds: tuple[int, ...]
-    classes: np.ndarray | None = field(repr=False)
-
-    def __str__(self) -> str:
-        return "  ".join(filter(None, self._cells()))
-
-    def _cells(self) -> list[str]:
-        return [
-            "always" if self.condition == "always" else f"if {self.condition}",
-            f"then {self._outcome(self.votes)}",
-            "" if self.otherwise is None else f"else {self._outcome(self.otherwise)}",
-            "" if self.missing is None else f"if missing {self._outcome(self.missing)}",
-            f"(weight {self.weight:.3g})" if self.classes is None else "",
-            f"({len(self.rounds)} rounds)" if len(self.rounds) > 1 else "",
-        ]
-
-    def _outcome(self, votes: np.ndarray) -> str:
-        if self.classes is None:
-            return f"{votes[0]:.6g}"
-        # Only differences count. Against the lower middle vote, two classes read as the winner's lead.
-        leads = votes - (np.sort(votes)[(len(votes) - 1) // 2] if len(votes) > 1 else 0)
-        largest = np.argsort(-np.abs(leads), kind="stable")[: np.count_nonzero(leads)]
-        shown = sorted(largest[:_CLASSES_SHOWN], key=lambda label: -leads[label])
-        parts = [f"{self.classes[label]} {leads[label]:+.3g}" for label in shown]
-        return ", ".join(parts + ["..."] * (len(largest) > len(shown))) or "no vote"
-
-
-class Rules(list):
-    """A list of `Rule`s that prints as aligned lines; a prompt or a notebook shows the first few."""
-
-    def __getitem__(self, index: Any) -> Any:
-        chosen = super().__getitem__(index)
-        return Rules(chosen) if isinstance(index, slice) else chosen
-
-    def __str__(self) -> str:
-        rows = [rule._cells() for rule in self]
-        widths = [min(max(map(len, column)), _WIDEST_PADDING) for column in zip(*rows, strict=True)]
-        return "\n".join(
-            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width).rstrip()
-            for row in rows
-        )
-
-    def __repr__(self) -> str:
-        rest = len(self) - _RULES_SHOWN
-        return str(self[:_RULES_SHOWN]) + (f"\n... and {rest:,} more; print() shows all" if rest > 0 else "")
 
 
 def rules(model: Any, X: Any = None) -> Rules:
@@ -111,70 +35,15 @@ def rules(model: Any, X: Any = None) -> Rules:
     >>> rules(AdaBoostClassifier().fit(X, ["no", "no", "yes", "yes"]), X)
     if x[0] <= 1.5  then no +6.91  else yes +6.91
     """
-    fitted = model_of(model)
-    forest = forest_of(fitted, "rules")
-    wording = Wording(model, forest, _may_be_missing(model, forest, X))
-    merges = fitted.classes is not None or fitted.aggregate == "mean"
-    groups: dict[Any, tuple[dict[int, Allowed], list[int]]] = {}
-    for node, allowed in _paths(forest):
-        if forest.feature[node] == LEAF:
-            key: Any = frozenset(allowed.items())
-        else:
-            key = forest.feature[node], forest.threshold[node]
-        groups.setdefault(key if merges else node, (allowed, []))[1].append(node)
-    outputs = forest.outputs(fitted.rule.n_outputs)
-    made = [_merged(fitted, wording, outputs, allowed, np.array(nodes)) for allowed, nodes in groups.values()]
-    return Rules(rule for rule, _ in sorted(made, key=lambda pair: -pair[1]))
+    (fitted := model_of(model)).forest("rules")
+    return rules_of(fitted, None if X is None else _missing(*read_rows(model, X)))
 
 
-def _may_be_missing(estimator: Any, forest: Forest, X: Any) -> Container[int]:
-    schema = model_of(estimator).schema
-    if X is None:
-        return range(0 if schema.window else schema.n_features)  # an image has no missing pixels
-    model, table = read_rows(estimator, X)
+def _missing(model: Model, table: Any) -> set[int]:
+    """Return those of the tested features that lack a value in some row."""
     scorer = model.scorer(table)
     step = max(1, _BLOCK_CELLS // len(scorer.features))
     blocks = (slice(top, min(top + step, table.shape[0])) for top in range(0, table.shape[0], step))
     with on_device_of(table):
         found = [(to_host(scorer.codes(table, rows)) == 0).any(axis=1) for rows in blocks]
     return set(scorer.features[np.any(found, axis=0)].tolist())
-
-
-def _paths(forest: Forest) -> Iterator[tuple[int, dict[int, Allowed]]]:
-    """Yield the root of each stump and every leaf of the other trees, with the values that reach it."""
-    for root, depth in zip(forest.tree_start[:-1].tolist(), forest.depth.tolist(), strict=True):
-        waiting: list[tuple[int, dict[int, Allowed]]] = [(root, {})]
-        while waiting:
-            node, allowed = waiting.pop()
-            feature, left = int(forest.feature[node]), int(forest.left_node[node])
-            if feature == LEAF or depth == 1:
-                yield node, allowed
-                continue
-            for child in (left + 1, left):
-                narrowed = allowed.get(feature, Allowed()).after(forest, node, child == left)
-                waiting.append((child, allowed | {feature: narrowed}))
-
-
-def _merged(
-    model: Model, wording: Wording, outputs: np.ndarray, allowed: dict[int, Allowed], nodes: np.ndarray
-) -> tuple[Rule, float]:
-    """Return the one rule of like leaves or like stumps, and its influence."""
-    forest = forest_of(model, "rules")
-    rounds, left = forest.tree_of_node[nodes], forest.left_node[nodes]  # a leaf is its own left child
-    weight = float(model.weights[rounds].sum())
-    factors = model.weights[rounds] / (weight if model.classes is None else 1.0)
-    sides = [left]
-    if (feature := int(forest.feature[nodes[0]])) != LEAF:
-        missing_left = forest.missing_left[nodes]
-        shown = nodes[missing_left.argmin()]  # "or missing" only if every repeat sends it left
-        allowed = {feature: Allowed().after(forest, shown, True)}
-        sides.append(left + 1)
-        is_shown = feature in wording.may_be_missing or forest.threshold[shown] == np.inf
-        if is_shown and missing_left.any() and not missing_left.all():
-            sides.append(left + ~missing_left)
-    votes = [factors @ outputs[side] for side in sides]
-    size = [weight if model.classes is None else np.ptp(side) for side in votes[:2]]
-    influence = float(np.dot(size, [forest.cover[side[0]] for side in sides[:2]]))
-    then, otherwise, missing = votes + [None] * (3 - len(votes))
-    where = tuple(rounds.tolist())
-    return Rule(wording.condition(allowed), then, otherwise, missing, weight, where, model.classes), influence

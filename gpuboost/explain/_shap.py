@@ -12,7 +12,7 @@ from gpuboost._arrays import to_host
 from gpuboost._ensemble.model import Model
 from gpuboost._ensemble.scoring import ForestScorer
 from gpuboost.backends.portable import Backend
-from gpuboost.explain._access import forest_of, leaf_scores, read_rows
+from gpuboost.explain._access import leaf_scores, read_rows
 
 _BLOCK_CELLS = 1 << 19
 _TREE_BLOCK_ROWS = 1024
@@ -77,7 +77,7 @@ def centred_scorer(model: Model, backend: Backend, purpose: str) -> tuple[Forest
 
     For stumps, its step functions are the SHAP values.
     """
-    forest, scores = forest_of(model, purpose), leaf_scores(model, purpose)
+    forest, scores = model.forest(purpose), leaf_scores(model, purpose)
     means = np.add.reduceat(scores * forest.cover[:, None], forest.tree_start[:-1])  # (n_trees, n_scores)
     centred = replace(forest, column=np.zeros_like(forest.column), value=scores - means[forest.tree_of_node])
     return ForestScorer(centred, np.ones(len(forest)), scores.shape[1], backend), means.sum(axis=0)

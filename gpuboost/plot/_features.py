@@ -15,9 +15,11 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from gpuboost._arrays import on_device_of, to_host
 from gpuboost._ensemble.scoring import ForestScorer
+from gpuboost._inputs.read import Reader
+from gpuboost._wording.conditions import category_value, time_text
+from gpuboost._wording.summary import top_features
 from gpuboost.backends.portable import Backend
-from gpuboost.explain._access import feature_name, forest_of, model_of, read_rows, top_features
-from gpuboost.explain._conditions import category_value, time_text
+from gpuboost.explain._access import model_of, read_rows
 from gpuboost.explain._shap import centred_scorer
 from gpuboost.plot._canvas import AS_TEXT, add_legend, axes_or_new, check_count, checked_shape
 
@@ -37,7 +39,7 @@ def importances(
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['x[1]']
     """
-    model_of(model)
+    reader = model_of(model).reader
     shares = model.feature_importances_
     if image_shape is not None:
         pixels = _pixel_shares(model, shares, image_shape)
@@ -47,7 +49,7 @@ def importances(
         ax.set(xticks=[], yticks=[])
         return ax
     top = top_features(shares, check_count(n_features, "n_features"))
-    names = [feature_name(model, feature) for feature in top]
+    names = [reader.feature_name(feature) for feature in top]
     ax = axes_or_new(ax, 5 + 0.07 * max(map(len, names), default=0), 1.2 + 0.25 * len(top))
     ax.barh(-np.arange(len(top)), shares[top])
     ax.set_yticks(-np.arange(len(top)), names, **AS_TEXT)
@@ -83,7 +85,7 @@ def shape_functions(
     ['x[0]']
     """
     fitted = model_of(model)
-    if (depth := forest_of(fitted, "shape_functions").depth.max()) > 1:
+    if (depth := fitted.forest("shape_functions").depth.max()) > 1:
         raise ValueError(
             f"shape_functions needs stumps, but this model has trees of depth {depth}. "
             "Fit with max_depth=1, or plot explain.shap_values."
@@ -100,7 +102,7 @@ def shape_functions(
     colors = ["C0"] if scorer.n_outputs == 1 else [f"C{label}" for label in range(scorer.n_outputs)]
     shows_missing = False
     for panel, feature, values in zip(panels, chosen, data, strict=True):
-        shows_missing |= _draw_feature(panel, model, scorer, int(feature), values, colors)
+        shows_missing |= _draw_feature(panel, fitted.reader, scorer, int(feature), values, colors)
     is_binary = fitted.classes is not None and len(fitted.classes) == 2
     label = f"towards {fitted.classes[1]}" if is_binary else "effect"
     for panel in panels[::_COLUMNS]:
@@ -164,10 +166,10 @@ def _panels(ax: Any, count: int) -> tuple[Any, list[Axes]]:
 
 
 def _draw_feature(
-    ax: Axes, estimator: Any, scorer: ForestScorer, feature: int, data: np.ndarray | None, colors: list[str]
+    ax: Axes, reader: Reader, scorer: ForestScorer, feature: int, data: np.ndarray | None, colors: list[str]
 ) -> bool:
     """Draw one panel, and return whether it has a level for missing."""
-    schema = model_of(estimator).schema
+    schema = reader.schema
     cuts, steps = np.empty(0), np.zeros((2, len(colors)))  # steps: missing, then one for each bin
     if feature in scorer.features:
         used, (start, all_steps), bins = np.searchsorted(scorer.features, feature), scorer.steps, scorer.bins
@@ -179,11 +181,11 @@ def _draw_feature(
         _draw_categories(ax, names, cuts, steps[1:], colors)
     else:
         _draw_steps(ax, cuts, steps[1 : len(cuts) + 2], data, schema.kinds.get(feature), colors)
-    shows_missing = not schema.window if data is None else bool(np.isnan(data).any())
+    shows_missing = reader.takes_columns if data is None else bool(np.isnan(data).any())
     for level, color in zip(steps[0], colors, strict=True) if shows_missing else ():
         ax.axhline(level, color=color, linestyle=":", linewidth=1)
     ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
-    ax.set_xlabel(feature_name(estimator, feature), **AS_TEXT)
+    ax.set_xlabel(reader.feature_name(feature), **AS_TEXT)
     ax.spines[["top", "right"]].set_visible(False)
     return shows_missing
 

@@ -14,9 +14,11 @@ from matplotlib.patches import Rectangle
 
 from gpuboost import explain
 from gpuboost._arrays import on_device_of, to_host
-from gpuboost._fitted import labels_of, read_truth
+from gpuboost._fitted import labels_of
+from gpuboost._inputs.targets import match_labels
 from gpuboost._inputs.tensors import as_array
-from gpuboost.explain._access import classes_of, model_of, read_rows, top_features
+from gpuboost._wording.summary import top_features
+from gpuboost.explain._access import classes_of, model_of, read_rows
 from gpuboost.plot._canvas import AS_TEXT, axes_or_new, check_count, checked_shape
 
 _GAP = 0.12  # between images, as a share of their width
@@ -48,7 +50,7 @@ def misclassified(
     fitted, table = read_rows(model, X)
     classes = classes_of(fitted, "misclassified")
     order = np.argsort(explain.margins(model, X, y), kind="stable")
-    truth = classes[read_truth(fitted, table, y, None)[0]]
+    truth = classes[match_labels(y, classes, len(order))]
     predicted = labels_of(fitted, to_host(fitted.votes(table)))
     wrong = order[(predicted != truth)[order]]
     rows = (wrong if len(wrong) else order)[: check_count(n_images, "n_images")]

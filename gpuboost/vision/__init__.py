@@ -1,8 +1,8 @@
 """Haar-like features of image windows, and Viola and Jones's feature selection by boosting."""
 
+from gpuboost._images.window import FEATURE_TYPES
 from gpuboost.vision._classifier import HaarClassifier
 from gpuboost.vision._transformer import HaarFeatures
-from gpuboost.vision._window import FEATURE_TYPES
 
 __all__ = ["FEATURE_TYPES", "HaarClassifier", "HaarFeatures"]
 

@@ -3,31 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from functools import cached_property
 from typing import Any, ClassVar, cast
 
 from sklearn.utils import Tags
 
 from gpuboost._arrays import device_of
 from gpuboost._ensemble.model import Model
+from gpuboost._images.table import HaarReader, HaarTable, read_images
+from gpuboost._images.window import Window
+from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
-from gpuboost._training.problem import Problem
 from gpuboost.backends import choose_backend
 from gpuboost.classifier import AdaBoostClassifier
-from gpuboost.vision._table import HaarTable, check_memory, read_images
 from gpuboost.vision._transformer import HaarFeatures
-from gpuboost.vision._window import DescribesFeatures, Window
-
-
-class HaarModel(Model):
-    """A model that reads images, as do the single learners that are sliced from it."""
-
-    @cached_property
-    def window(self) -> Window:
-        return Window(**self.schema.window or {})
-
-    def read(self, X: Any, owner: str) -> HaarTable:
-        return HaarTable.where_images_are(read_images(X, self.window), self.window)
+from gpuboost.vision._window import DescribesFeatures, check_memory
 
 
 class HaarClassifier(DescribesFeatures, AdaBoostClassifier):
@@ -106,33 +95,23 @@ class HaarClassifier(DescribesFeatures, AdaBoostClassifier):
         tags.input_tags = HaarFeatures().__sklearn_tags__().input_tags
         return tags
 
-    def _empty_model(self, problem: Problem) -> Model:
-        return HaarModel(super()._empty_model(problem).algorithm, problem.schema, problem.classes)
-
     def _fitted_features(self) -> tuple[Window, range]:
-        window = cast(HaarModel, self._fitted_model()).window
+        window = cast(HaarReader, self._fitted_model().reader).window
         return window, range(window.n_features)
 
-    def _read_training_table(self, X: Any, is_builtin: bool, previous: Model | None) -> tuple[Any, Schema]:
-        table = self._training_table(X)
-        schema = Schema(table.shape[1], window=asdict(table.window))
-        if previous is not None and previous.schema.window != schema.window:
-            raise ValueError(
-                f"warm_start needs the same window as the fitted model, {previous.schema.window}; "
-                f"got {schema.window}."
-            )
-        return table, schema
-
-    def _read_validation_table(self, X: Any, schema: Schema, is_builtin: bool) -> HaarTable:
-        window = Window(**schema.window or {})
-        return HaarTable.where_images_are(read_images(X, window, "X_val"), window)
-
-    def _training_table(self, X: Any) -> HaarTable:
-        images = read_images(X)
+    def _read_training_tables(self, shard: Any, learner: Any, previous: Model | None) -> Reader:
+        (part,) = shard.parts
+        images = read_images(part.X)
         window = Window.of(images.shape[1:], self.normalize, self.feature_types)
+        if previous is not None and (fitted := self._fitted_features()[0]) != window:
+            raise ValueError(
+                f"warm_start needs the same window as the fitted model, {asdict(fitted)}; "
+                f"got {asdict(window)}."
+            )
         work = len(images) * window.n_features * (30 + self.n_estimators)
         backend = choose_backend(self.device, device_of(images), work, self.n_jobs)
         # A code per image; an edge and two classes' weights per bin; and the feature's places in them.
         bytes_each = len(images) + 24 * min(len(images), self.max_bins or len(images)) + 100
         check_memory(backend, window, window.n_features, bytes_each, "use fewer images or a lower max_bins")
-        return HaarTable(images, window, backend)
+        part.table = HaarTable(images, window, backend)
+        return HaarReader(Schema(window.n_features), window)

@@ -11,11 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuboost._arrays import Array, device_of, to_host
 from gpuboost._base import BaseAdaBoost
+from gpuboost._images.table import HaarTable, read_images
+from gpuboost._images.window import Window
 from gpuboost._inputs.tensors import return_like
 from gpuboost.backends import choose_backend
 from gpuboost.backends.portable import Backend
-from gpuboost.vision._table import HaarTable, check_memory, read_images
-from gpuboost.vision._window import DescribesFeatures, Window
+from gpuboost.vision._window import DescribesFeatures, check_memory
 
 _BYTES_PER_FEATURE = 300  # to work out its corners, or its name
 _REMEDY = "pass a subset as `features`. HaarClassifier stores about one byte for each value"

@@ -174,7 +174,7 @@ def test_refusals():
         to_onnx(AdaBoostClassifier())
     with pytest.raises(TypeError, match="gpuboost estimator"):
         to_onnx(GaussianNB().fit(X, y))
-    with pytest.raises(ValueError, match="not GaussianNB"):
+    with pytest.raises(ValueError, match="boosts GaussianNB"):
         to_onnx(AdaBoostClassifier(GaussianNB()).fit(X, y))
     with pytest.raises(ValueError, match="not of images"):
         to_onnx(HaarClassifier().fit([[[0, 1]], [[1, 0]]], [0, 1]))

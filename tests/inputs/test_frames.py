@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
+from reading import read_training_table
 
-from gpuboost._inputs.read import read_table, read_training_table
+from gpuboost._inputs.read import read_table
 from gpuboost._inputs.schema import Schema
 from gpuboost._inputs.table import ArrayTable, ColumnTable, SparseTable
 

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
+from reading import read_training_table
 
-from gpuboost._inputs.read import read_table, read_training_table, return_like
+from gpuboost._inputs.read import read_table
 from gpuboost._inputs.schema import Schema
 from gpuboost._inputs.table import ArrayTable, SparseTable
+from gpuboost._inputs.tensors import return_like
 from gpuboost._limits import MAX_CATEGORIES, MAX_ROWS
 
 NAN = np.nan
@@ -185,7 +187,7 @@ def test_jax_arrays(dtype):
 
 def test_arrays_load_no_other_library():
     code = (
-        "import sys; from gpuboost._inputs.read import read_training_table; read_training_table([[1, 'a']]);"
+        "import sys; import gpuboost; gpuboost.DecisionStump().fit([[1, 'a']], [0]);"
         "assert not {'cupy', 'torch', 'jax', 'gpuboost._inputs.frames'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -132,7 +132,6 @@ def test_weights():
         ([1, -1], "Negative values in data passed to `sample_weight`: 1 of 2 rows"),
         ([1, np.nan], "sample_weight contains NaN or missing values in 1 of 2 rows"),
         ([1, np.inf], "sample_weight contains infinity in 1 of 2 rows"),
-        ([0, 0], "sample_weight is zero in all 2 rows"),
     ],
 )
 def test_bad_weights(weights, message):

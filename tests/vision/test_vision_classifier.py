@@ -8,8 +8,10 @@ from sklearn.model_selection import GridSearchCV
 
 import gpuboost
 from gpuboost import AdaBoostClassifier
-from gpuboost.vision import HaarClassifier, HaarFeatures, _table
-from gpuboost.vision._window import Window
+from gpuboost._images import table as _table
+from gpuboost._images.window import Window
+from gpuboost._inputs.shards import Part, Shard
+from gpuboost.vision import HaarClassifier, HaarFeatures
 
 
 def bars(n=80, n_classes=2, seed=0, shape=(5, 4)):
@@ -153,7 +155,8 @@ def test_the_gpu_computes_features_of_host_and_device_images():
     expected = HaarClassifier(n_estimators=6, device="cpu").fit(images, labels)
     for X in (images, cupy.asarray(images)):
         model = HaarClassifier(n_estimators=6, device="cuda").fit(X, labels)
-        assert isinstance(next(model._training_table(X).blocks()), cupy.ndarray)
+        model._read_training_tables(Shard(part := Part(X)), None, None)
+        assert isinstance(next(part.table.blocks()), cupy.ndarray)
         assert_same_model(model, expected)
         assert isinstance(model.predict(X), type(X))
         assert_array_equal(cupy.asnumpy(model.predict(X)), expected.predict(images))

@@ -10,11 +10,12 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from gpuboost._arrays import to_host
+from gpuboost._images import table as _table
+from gpuboost._images.table import HaarTable
+from gpuboost._images.window import Window
 from gpuboost.backends.cpu import CpuBackend
 from gpuboost.backends.portable import Backend
-from gpuboost.vision import FEATURE_TYPES, HaarFeatures, _table
-from gpuboost.vision._table import HaarTable
-from gpuboost.vision._window import Window
+from gpuboost.vision import FEATURE_TYPES, HaarFeatures
 
 
 def noise(*shape):

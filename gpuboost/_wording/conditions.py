@@ -5,13 +5,12 @@ from __future__ import annotations
 import datetime as dt
 from collections.abc import Container
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from gpuboost._ensemble.forest import LEAF, Forest
+from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Category, Schema
-from gpuboost.explain._access import feature_name, model_of
 
 _DIGITS = 6
 
@@ -47,9 +46,10 @@ class Allowed:
 class Wording:
     """Writes conditions with a model's own column names, categories and units of time."""
 
-    def __init__(self, estimator: Any, forest: Forest, may_be_missing: Container[int]) -> None:
-        self.estimator, self.schema = estimator, model_of(estimator).schema
-        self.may_be_missing = may_be_missing
+    def __init__(self, reader: Reader, forest: Forest, may_be_missing: Container[int] | None = None) -> None:
+        self.reader, self.schema = reader, reader.schema
+        anywhere = range(reader.schema.n_features if reader.takes_columns else 0)
+        self.may_be_missing = anywhere if may_be_missing is None else may_be_missing
         self._digits = {
             int(feature): _digits_to_tell_apart(np.unique(forest.threshold[forest.feature == feature]))
             for feature in np.unique(forest.feature[forest.feature != LEAF])
@@ -59,7 +59,7 @@ class Wording:
         return " and ".join(self._clause(*item) for item in allowed.items()) or "always"
 
     def _clause(self, feature: int, allowed: Allowed) -> str:
-        name = feature_name(self.estimator, feature)
+        name = self.reader.feature_name(feature)
         if allowed.is_only_missing:
             return f"{name} is missing"
         if allowed.category is not None:

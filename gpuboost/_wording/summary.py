@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 
 from gpuboost._ensemble.forest import Forest
-from gpuboost.explain._access import feature_name, model_of, top_features
-from gpuboost.explain._rules import rules
+from gpuboost._ensemble.model import Model
+from gpuboost._wording.rules import rules_of
 
 _SHOWN = 5
 _MOST_NODES = 5000  # wording more would make showing the estimator slow
 
 
-def summary_html(estimator: Any) -> str:
-    model = model_of(estimator)
+def top_features(importances: np.ndarray, count: int) -> np.ndarray:
+    """Return up to `count` features that have any importance, the most important first."""
+    return np.argsort(-importances, kind="stable")[: min(count, np.count_nonzero(importances))]
+
+
+def summary_html(model: Model) -> str:
     forest, errors = model.learners, model.rounds["error"]
     facts = {
         "algorithm": f"{model.algorithm}, fitted on {model.device}",
@@ -31,12 +35,12 @@ def summary_html(estimator: Any) -> str:
         facts["classes"] = ", ".join(map(str, model.classes[:10])) + more
     strongest: Iterable[Any] = ()
     if isinstance(forest, Forest):
-        shares = estimator.feature_importances_
+        shares = model.importances()
         facts["features"] = f"{np.count_nonzero(shares):,} of {len(shares):,} used"
         facts["most important"] = ", ".join(
-            f"{feature_name(estimator, f)} ({shares[f]:.0%})" for f in top_features(shares, _SHOWN)
+            f"{model.reader.feature_name(f)} ({shares[f]:.0%})" for f in top_features(shares, _SHOWN)
         )
-        strongest = rules(estimator)[:_SHOWN] if len(forest.feature) <= _MOST_NODES else ()
+        strongest = rules_of(model)[:_SHOWN] if len(forest.feature) <= _MOST_NODES else ()
     rows = [
         *facts.items(),
         *(("" if i else "strongest rules", str(rule)) for i, rule in enumerate(strongest)),

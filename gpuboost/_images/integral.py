@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from gpuboost._arrays import Array, Namespace, namespace_of
-from gpuboost.vision._window import Window
+from gpuboost._images.window import Window
 
 # No partial sum of weighted corners counts a pixel more often than this.
 _HEADROOM = 8

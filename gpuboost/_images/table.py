@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from gpuboost._arrays import Array, device_of, namespace_of, on_device_of
+from gpuboost._images.integral import LARGEST_PIXEL, IntegralImages, sum_dtype
+from gpuboost._images.window import Window
+from gpuboost._inputs.read import Reader
 from gpuboost._inputs.tensors import as_array
-from gpuboost._training.sample import FitTooLargeError
 from gpuboost.backends import cuda_backend
 from gpuboost.backends.portable import Backend
-from gpuboost.vision._integral import LARGEST_PIXEL, IntegralImages, sum_dtype
-from gpuboost.vision._window import Window
 
 _BLOCK_CELLS = 1 << 24
 _MOST_BLOCK_FEATURES = 1 << 13  # the binner's working space grows with a block's width
@@ -28,11 +28,6 @@ class HaarTable:
     images: Array  # (n_windows, height, width), NumPy or CuPy
     window: Window
     backend: Backend
-
-    @classmethod
-    def where_images_are(cls, images: Array, window: Window) -> HaarTable:
-        device = device_of(images)
-        return cls(images, window, Backend() if device == "cpu" else cuda_backend(device))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -102,6 +97,21 @@ class HaarTable:
         return values.T
 
 
+@dataclass(frozen=True)
+class HaarReader(Reader):
+    """Reads images, where they are."""
+
+    window: Window
+    takes_columns = False
+
+    def read(self, X: Any, owner: str, name: str = "X") -> HaarTable:
+        device = device_of(images := read_images(X, self.window, name))
+        return HaarTable(images, self.window, Backend() if device == "cpu" else cuda_backend(device))
+
+    def feature_name(self, feature: int) -> str:
+        return self.window.describe(np.array([feature]))[0]
+
+
 def read_images(X: Any, fitted: Window | None = None, name: str = "X") -> Array:
     """Return `X` as a checked (n_windows, height, width) array on the device where it is."""
     if isinstance(X, list | tuple) and len(shapes := {np.shape(image) for image in X}) > 1:
@@ -126,15 +136,6 @@ def read_images(X: Any, fitted: Window | None = None, name: str = "X") -> Array:
         with on_device_of(images):
             _check_finite(images, name)
     return images
-
-
-def check_memory(backend: Backend, window: Window, n_features: int, bytes_each: int, remedy: str) -> None:
-    if n_features * bytes_each > (free := backend.free_bytes()):
-        raise FitTooLargeError(
-            f"{n_features:,} features of {window} images need {n_features * bytes_each / 1e9:,.1f} GB of "
-            f"memory on {backend.device}, and {free / 1e9:,.1f} GB is free. Shrink the images (24 x 24 is "
-            f"usual), choose fewer feature_types, or {remedy}."
-        )
 
 
 def _check_finite(images: Array, name: str) -> None:

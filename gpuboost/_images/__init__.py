@@ -1,0 +1,1 @@
+"""Images as tables of Haar-like features: what a fitted model needs to read them."""
