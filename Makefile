@@ -31,6 +31,7 @@ lint: .venv-test/installed
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy gpuboost
+	.venv-test/bin/lint-imports --no-cache
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m bench $(ARGS)
