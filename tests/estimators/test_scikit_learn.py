@@ -11,7 +11,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuboost import AdaBoostClassifier, AdaBoostRegressor, BoostingWarning, DecisionStump
 from gpuboost.backends.portable import Backend
-from gpuboost.stump import FittedTree
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuboost.BoostingWarning")
 
@@ -19,6 +18,8 @@ OURS = {
     "AdaBoostClassifier": partial(AdaBoostClassifier, algorithm="SAMME"),
     "AdaBoostRegressor": partial(AdaBoostRegressor, keep_best=False),
 }
+# Their last line compares the learners' seeds. The built-in trees draw nothing, and have none.
+END_ON_SEEDS = {"test_iris", "test_diabetes"}
 NOT_FOR_US = {
     "test_sample_weights_infinite",  # our own warning is tested below
     "test_deprecated_algorithm",  # scikit-learn 1.7 warns of its `algorithm`, which we keep
@@ -60,10 +61,13 @@ def shipped_cases():
 def test_shipped_adaboost_tests(monkeypatch, test, arguments):
     for name, ours in OURS.items():
         monkeypatch.setattr(shipped, name, ours)
-    # The built-in trees draw nothing and have no seeds, so the assertion that they differ is let through.
-    monkeypatch.setattr(FittedTree, "random_state", property(lambda tree: object()), raising=False)
     theirs = tuple(getattr(sklearn.ensemble, name) for name in OURS)
-    test(**{k: OURS[type(v).__name__]() if isinstance(v, theirs) else v for k, v in arguments.items()})
+    arguments = {k: OURS[type(v).__name__]() if isinstance(v, theirs) else v for k, v in arguments.items()}
+    if test.__name__ in END_ON_SEEDS:
+        with pytest.raises(AttributeError, match="no attribute 'random_state'"):
+            test(**arguments)
+    else:
+        test(**arguments)
 
 
 def test_where_scikit_learn_overflows_we_warn_of_divergence():

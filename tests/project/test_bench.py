@@ -3,9 +3,8 @@
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
-
-import pytest
 
 from bench.results import Row, speedup
 from bench.settings import Settings
@@ -19,9 +18,8 @@ def bench(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8", check=False)
 
 
-def test_a_case_runs_against_every_booster(tmp_path: Path) -> None:
-    pytest.importorskip("xgboost")
-    pytest.importorskip("lightgbm")
+def test_a_case_runs_against_every_installed_booster(tmp_path: Path) -> None:
+    installed = {name for name in ("XGBoost", "LightGBM") if find_spec(name.lower())}
     run = bench("fit/small", "--json", tmp_path / "results.json")
 
     assert run.returncode == 0, run.stderr
@@ -29,7 +27,7 @@ def test_a_case_runs_against_every_booster(tmp_path: Path) -> None:
     row = json.loads((tmp_path / "results.json").read_text())["rows"]["fit/small"]
     names = [timing["name"] for timing in row["timings"]]
     assert names[0] == "gpuboost"
-    assert set(names[1:]) == {"XGBoost", "LightGBM", "scikit-learn HGB"}
+    assert set(names[1:]) == {"scikit-learn HGB", *installed}
     assert all(len(timing["seconds"]) == 1 and timing["score"] > 0.9 for timing in row["timings"])
     assert isinstance(row["met"], bool)
 
