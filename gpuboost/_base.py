@@ -154,6 +154,14 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         shorter = copy.copy(self).set_params(n_estimators=int(n_rounds))
         return shorter._holding(replace(model.slice(0, n_rounds), stop_reason=StopReason.N_ESTIMATORS))
 
+    def apply(self, X: Any) -> Array:
+        """Return the leaf that each row reaches in each round's tree, as (n_rows, n_rounds) int32.
+
+        A leaf's number is its place among its tree's nodes, as in `export.to_sklearn_tree`.
+        """
+        model, table = self._read(X)
+        return return_like(model.scorer(table).leaves(table).T, X)
+
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """Yield `score` after each round."""
         return self._scores(X, y, sample_weight, staged=True)

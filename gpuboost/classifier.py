@@ -147,6 +147,10 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
         """Yield `predict` after each round."""
         return self._staged(X, lambda model, votes, n_rounds: labels_of(model, votes))
 
+    def staged_votes(self, X: Any) -> Iterator[Array]:
+        """Yield `votes` after each round."""
+        return self._staged(X, lambda model, votes, n_rounds: namespace_of(votes).asarray(votes, copy=True))
+
     def staged_decision_function(self, X: Any) -> Iterator[Array]:
         """Yield `decision_function` after each round."""
         return self._staged(X, Model.decision)

@@ -1,4 +1,4 @@
-"""Models out to ONNX, and in from scikit-learn."""
+"""Models out to ONNX, single trees out to scikit-learn, and its AdaBoost in."""
 
 from __future__ import annotations
 
@@ -11,16 +11,18 @@ import sklearn.ensemble
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from gpuboost._export.one_tree import sklearn_tree
 from gpuboost._export.sklearn_trees import model_of
 from gpuboost._fitted import FittedEstimator
 from gpuboost._training.tree_settings import as_tree_parameters
 from gpuboost.classifier import AdaBoostClassifier
+from gpuboost.explain._access import tree_of
 from gpuboost.regressor import AdaBoostRegressor
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["from_sklearn", "to_onnx"]
+__all__ = ["from_sklearn", "to_onnx", "to_sklearn_tree"]
 
 
 def to_onnx(model: FittedEstimator, dtype: Any = np.float32) -> ModelProto:
@@ -64,6 +66,35 @@ def to_onnx(model: FittedEstimator, dtype: Any = np.float32) -> ModelProto:
     from gpuboost._export.onnx_graph import build_model
 
     return build_model(fitted, np.dtype(dtype))
+
+
+def to_sklearn_tree(tree: FittedEstimator) -> Any:
+    """Return one tree of a model, such as `model[0]`, as a fitted scikit-learn tree that predicts the same.
+
+    It is for `plot_tree`, `export_text` and the like. Its sample counts are out of 10,000, and its
+    values and impurities describe the tree's own answers, since a model keeps no training labels.
+
+    Returns
+    -------
+    sklearn.tree.DecisionTreeClassifier or sklearn.tree.DecisionTreeRegressor
+
+    Examples
+    --------
+    >>> from sklearn.tree import export_text
+    >>> model = AdaBoostClassifier().fit([[0], [1]], ["no", "yes"])
+    >>> print(export_text(to_sklearn_tree(model[0])), end="")
+    |--- feature_0 <= 0.50
+    |   |--- class: no
+    |--- feature_0 >  0.50
+    |   |--- class: yes
+    """
+    model, forest = tree_of(tree, "to_sklearn_tree")
+    if forest.is_category.any():
+        raise ValueError(
+            f"{model.schema.describe(int(forest.feature[forest.is_category][0]))} is split by category, and "
+            "a scikit-learn tree has only thresholds. Use gpuboost.plot.tree or gpuboost.explain.rules."
+        )
+    return sklearn_tree(model, forest)
 
 
 def from_sklearn(fitted: Any) -> AdaBoostClassifier | AdaBoostRegressor:

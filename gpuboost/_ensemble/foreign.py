@@ -113,6 +113,13 @@ class ForeignScorer:
             if index >= first:
                 yield sums
 
+    def leaves(self, table: ForeignTable) -> np.ndarray:
+        if hasattr(first := self.estimators[0], "apply") and (leaves := first.apply(table.data)).ndim == 1:
+            return np.stack(
+                [leaves, *(tree.apply(table.data) for tree in self.estimators[1:])], dtype=np.int32
+            )
+        raise ValueError(f"apply needs one tree in each round, but this model boosts {type(first).__name__}.")
+
     def medians(self, table: ForeignTable, first: int, last: int) -> np.ndarray:
         values = [
             learner_outputs(fitted, table.data, self.rule, None)[:, 0] for fitted in self.estimators[:last]

@@ -77,6 +77,10 @@ class ForestScorer:
 
         return self._by_blocks(table, median_block, axis=1)
 
+    def leaves(self, table: Table) -> Array:
+        """Return (n_trees, n_rows): the node at which each row ends, counted from its tree's root."""
+        return self._by_blocks(table, lambda codes: self.backend.leaf_columns(codes, self._numbered), axis=1)
+
     def codes(self, table: Table, rows: slice) -> Array:
         """Return (n_used_features, n_rows); 0 is missing."""
         block, columns = table.read(rows, self.features)
@@ -120,6 +124,12 @@ class ForestScorer:
     @cached_property
     def _weighted(self) -> CodedTrees:
         return self._coded(self.forest.column, self.weighted_values)
+
+    @cached_property
+    def _numbered(self) -> CodedTrees:
+        forest = self.forest
+        number = np.arange(len(forest.feature)) - forest.tree_start[forest.tree_of_node]
+        return self._coded(number.astype(np.int32), forest.value)
 
     @cached_property
     def _ranked(self) -> tuple[CodedTrees, Array, Any]:

@@ -51,22 +51,24 @@ class Rule:
     def _cells(self) -> list[str]:
         return [
             "always" if self.condition == "always" else f"if {self.condition}",
-            f"then {self._outcome(self.votes)}",
-            "" if self.otherwise is None else f"else {self._outcome(self.otherwise)}",
-            "" if self.missing is None else f"if missing {self._outcome(self.missing)}",
+            f"then {outcome(self.votes, self.classes)}",
+            "" if self.otherwise is None else f"else {outcome(self.otherwise, self.classes)}",
+            "" if self.missing is None else f"if missing {outcome(self.missing, self.classes)}",
             f"(weight {self.weight:.3g})" if self.classes is None else "",
             f"({len(self.rounds)} rounds)" if len(self.rounds) > 1 else "",
         ]
 
-    def _outcome(self, votes: np.ndarray) -> str:
-        if self.classes is None:
-            return f"{votes[0]:.6g}"
-        # Only differences count. Against the lower middle vote, two classes read as the winner's lead.
-        leads = votes - (np.sort(votes)[(len(votes) - 1) // 2] if len(votes) > 1 else 0)
-        largest = np.argsort(-np.abs(leads), kind="stable")[: np.count_nonzero(leads)]
-        shown = sorted(largest[:_CLASSES_SHOWN], key=lambda label: -leads[label])
-        parts = [f"{self.classes[label]} {leads[label]:+.3g}" for label in shown]
-        return ", ".join(parts + ["..."] * (len(largest) > len(shown))) or "no vote"
+
+def outcome(votes: np.ndarray, classes: np.ndarray | None) -> str:
+    """Return a leaf's prediction, or its most telling votes."""
+    if classes is None:
+        return f"{votes[0]:.6g}"
+    # Only differences count. Against the lower middle vote, two classes read as the winner's lead.
+    leads = votes - (np.sort(votes)[(len(votes) - 1) // 2] if len(votes) > 1 else 0)
+    largest = np.argsort(-np.abs(leads), kind="stable")[: np.count_nonzero(leads)]
+    shown = sorted(largest[:_CLASSES_SHOWN], key=lambda label: -leads[label])
+    parts = [f"{classes[label]} {leads[label]:+.3g}" for label in shown]
+    return ", ".join(parts + ["..."] * (len(largest) > len(shown))) or "no vote"
 
 
 class Rules(list):

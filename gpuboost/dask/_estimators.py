@@ -72,6 +72,8 @@ def _lazy_stages(method: Callable[[Any, Any], Any]) -> Any:
 
 
 def _no_answers(model: Model, method: str) -> np.ndarray:
+    if method == "apply":
+        return np.empty((0, len(model)), np.int32)
     if model.classes is None or (method == "decision_function" and len(model.classes) == 2):
         return np.empty(0)
     return model.classes[:0] if method == "predict" else np.empty((0, len(model.classes)))
@@ -200,12 +202,14 @@ class AdaBoostClassifier(_Sharded, classifier.AdaBoostClassifier):
     }
     __init__ = _with_client(_ordinary)
 
+    apply = _lazy(_ordinary.apply)
     predict = _lazy(_ordinary.predict)
     votes = _lazy(_ordinary.votes)
     decision_function = _lazy(_ordinary.decision_function)
     predict_proba = _lazy(_ordinary.predict_proba)
     predict_log_proba = _lazy(_ordinary.predict_log_proba)
     staged_predict = _lazy_stages(_ordinary.staged_predict)
+    staged_votes = _lazy_stages(_ordinary.staged_votes)
     staged_decision_function = _lazy_stages(_ordinary.staged_decision_function)
     staged_predict_proba = _lazy_stages(_ordinary.staged_predict_proba)
 
@@ -222,5 +226,6 @@ class AdaBoostRegressor(_Sharded, regressor.AdaBoostRegressor):
     }
     __init__ = _with_client(_ordinary)
 
+    apply = _lazy(_ordinary.apply)
     predict = _lazy(_ordinary.predict)
     staged_predict = _lazy_stages(_ordinary.staged_predict)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost._ensemble.forest import LEAF
+from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model
 from gpuboost._fitted import FittedEstimator
 
@@ -18,6 +18,15 @@ def model_of(estimator: Any) -> Model:
             "pass its last step and the transformed X; for a search, its best_estimator_."
         )
     return estimator._fitted_model()
+
+
+def tree_of(estimator: Any, purpose: str) -> tuple[Model, Forest]:
+    """Return the model of a single built-in tree, and its nodes."""
+    model = model_of(estimator)
+    forest = model.forest(purpose)
+    if len(model) > 1:
+        raise ValueError(f"{purpose} takes one tree, such as model[0], but this model has {len(model):,}.")
+    return model, forest
 
 
 def read_rows(estimator: Any, X: Any) -> tuple[Model, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -35,7 +36,24 @@ def margins(model: Any, X: Any, y: Any) -> np.ndarray:
     fitted, table = read_rows(model, X)
     sample = read_sample(table, classes_of(fitted, "margins"), y, None)
     largest = fitted.weights @ fitted.rounds["spread"]
-    return np.clip(_leads(fitted.votes(table), sample.target) / (largest or 1.0), -1, 1)
+    return _margins(fitted.votes(table), sample.target, largest)
+
+
+def staged_margins(model: Any, X: Any, y: Any) -> Iterator[np.ndarray]:
+    """Yield `margins` after each round.
+
+    Examples
+    --------
+    >>> from gpuboost import AdaBoostClassifier
+    >>> X, y = [[0], [1], [2]], [0, 1, 0]
+    >>> model = AdaBoostClassifier(n_estimators=3).fit(X, y)
+    >>> [int((stage < 0).sum()) for stage in staged_margins(model, X, y)]
+    [1, 1, 0]
+    """
+    fitted, table = read_rows(model, X)
+    labels = read_sample(table, classes_of(fitted, "staged_margins"), y, None).target
+    stages = zip(fitted.staged_votes(table), np.cumsum(fitted.weights * fitted.rounds["spread"]), strict=True)
+    return (_margins(votes, labels, largest) for votes, largest in stages)
 
 
 def suspect_labels(model: Any, X: Any, y: Any) -> np.ndarray:
@@ -66,6 +84,10 @@ def suspect_labels(model: Any, X: Any, y: Any) -> np.ndarray:
         backing = _agreement(fitted, sample, worst) + _MARGIN_WORTH * lead[worst] / (np.std(lead) or 1.0)
         order[: len(worst)] = worst[np.argsort(backing, kind="stable")]
     return order
+
+
+def _margins(votes: Any, labels: np.ndarray, largest_lead: float) -> np.ndarray:
+    return np.clip(_leads(votes, labels) / (largest_lead or 1.0), -1, 1)
 
 
 def _leads(votes: Any, labels: np.ndarray) -> np.ndarray:

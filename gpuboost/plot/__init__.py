@@ -8,6 +8,7 @@ except ImportError as error:
 from gpuboost.plot._features import importances, shape_functions
 from gpuboost.plot._images import haar_features, misclassified
 from gpuboost.plot._rounds import learning_curve, margins, sample_weights
+from gpuboost.plot._tree import tree
 
 __all__ = [
     "haar_features",
@@ -17,4 +18,5 @@ __all__ = [
     "misclassified",
     "sample_weights",
     "shape_functions",
+    "tree",
 ]

@@ -245,12 +245,15 @@ def test_predictions_are_lazy_and_scores_add_up(client, model, y):
     blocks = da.from_array(X, (UNEVEN, 3))
     model = clone(model).set_params(n_estimators=3).fit(blocks, y)
     expected = ordinary(model).fit(X, y)
-    for name in ("predict", "votes", "decision_function", "predict_proba", "predict_log_proba"):
+    for name in ("apply", "predict", "votes", "decision_function", "predict_proba", "predict_log_proba"):
         if hasattr(expected, name):
             lazy, wanted = getattr(model, name)(blocks), getattr(expected, name)(X)
             assert (type(lazy), lazy.shape, lazy.dtype) == (da.Array, wanted.shape, wanted.dtype)
             np.testing.assert_allclose(lazy.compute(scheduler="sync"), wanted, atol=1e-9)
     np.testing.assert_allclose(dask.compute(*model.staged_predict(blocks)), list(expected.staged_predict(X)))
+    if hasattr(expected, "staged_votes"):
+        lazy = dask.compute(*model.staged_votes(blocks), scheduler="sync")
+        np.testing.assert_allclose(lazy, list(expected.staged_votes(X)), atol=1e-9)
     scores = list(expected.staged_score(X, y, WEIGHTS))
     np.testing.assert_allclose(list(model.staged_score(blocks, y, WEIGHTS)), scores)
     assert model.score(blocks, da.from_array(y, 99)) == pytest.approx(expected.score(X, y))

@@ -4,7 +4,7 @@ from sklearn.datasets import load_digits, make_friedman1
 from sklearn.linear_model import RidgeClassifier
 
 from gpuboost import AdaBoostClassifier, AdaBoostRegressor
-from gpuboost.explain import margins, suspect_labels
+from gpuboost.explain import margins, staged_margins, suspect_labels
 
 
 def noisy_digits(digits):
@@ -20,6 +20,8 @@ def test_two_class_margins_are_the_textbook_ones():
     model = AdaBoostClassifier(n_estimators=20).fit(X, y)
     signs = [np.where(stump.predict(X) == y, 1, -1) for stump in model]
     np.testing.assert_allclose(margins(model, X, y), np.average(signs, 0, model.alphas_), atol=1e-12)
+    stages = np.cumsum(signs * model.alphas_[:, None], axis=0) / np.cumsum(model.alphas_)[:, None]
+    np.testing.assert_allclose(list(staged_margins(model, X, y)), stages, atol=1e-12)
 
 
 @pytest.mark.parametrize("algorithm", ["SAMME", "SAMME.R", "MH"])
@@ -29,6 +31,8 @@ def test_a_margin_is_negative_where_the_model_is_wrong(algorithm):
     found = margins(model, X, y)
     np.testing.assert_array_equal(found < 0, model.predict(X) != y)
     assert 0.1 < np.abs(found).max() < 1
+    shorter = [margins(model.truncate(n), X, y) for n in range(1, 11)]
+    np.testing.assert_allclose(list(staged_margins(model, X, y)), shorter, atol=1e-12)
 
 
 @pytest.mark.parametrize("digits", [[3, 8], [1, 3, 8]])

@@ -34,7 +34,7 @@ def drawn_texts(ax):
     return {text.get_text() for text in figure.findobj(Text)}
 
 
-@pytest.mark.parametrize("name", sorted(set(plot.__all__) - {"haar_features"}))
+@pytest.mark.parametrize("name", sorted(set(plot.__all__) - {"haar_features", "tree"}))
 def test_each_picture_goes_in_the_given_axes(fitted, name):
     ax = plt.subplots()[1]
     arguments = fitted[:1] if name in ("importances", "shape_functions") else fitted
@@ -157,3 +157,31 @@ def test_bad_input_names_the_cause(fitted):
     with pytest.raises(TypeError, match="HaarClassifier"):
         plot.haar_features(model)
     assert not plt.get_fignums()
+
+
+def test_a_tree_shows_its_conditions_and_leaves_as_text():
+    X = pd.DataFrame({"$^$": [0, 0, 1, 1, 1], "city": ["$_$", "b", "$_$", "b", "b"]})
+    model = AdaBoostRegressor(n_estimators=1, max_depth=2).fit(X, [1, 1, 20, 30, 30])
+    ax = plt.subplots()[1]
+    assert plot.tree(model[0], ax=ax) is ax
+    drawn_texts(ax)
+    boxes = {text.get_text(): text.get_position() for text in ax.texts if "rows" in text.get_text()}
+    root, one, twenty, thirty = (
+        boxes.pop(f"{text}% of rows") for text in ("$^$ <= 0.5\n100", "1\n40", "20\n20", "30\n40")
+    )
+    ((condition, split),) = boxes.items()
+    assert condition.startswith("city is ")
+    assert one[0] < root[0] < split[0]
+    assert (twenty[0] < thirty[0]) == ("$_$" in condition)
+    assert [root[1], one[1], split[1], twenty[1], thirty[1]] == [0, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("own_axes", [False, True])
+def test_a_deep_tree_is_cut_and_its_boxes_stay_apart(own_axes):
+    model = AdaBoostClassifier(n_estimators=2, max_depth=6).fit(*load_digits(return_X_y=True))
+    ax = plot.tree(model[0], max_depth=3, ax=plt.subplots()[1] if own_axes else None)
+    drawn_texts(ax)
+    boxes = [text.get_window_extent() for text in ax.texts if "rows" in text.get_text()]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 15
+    with pytest.raises(ValueError, match="one tree"):
+        plot.tree(model)

@@ -129,6 +129,11 @@ class CpuBackend(Backend):
         sums = np.empty((min(predict.TILE_ROWS, codes.shape[1]), len(out)))
         predict.add_trees(codes, *trees, first, last, out, *_scratch.descend, sums)
 
+    def leaf_columns(self, codes: Array, trees: CodedTrees) -> Array:
+        out = np.empty((len(trees.depth), codes.shape[1]), np.int32)
+        predict.leaf_columns(codes, *trees[:4], out, *_scratch.descend)
+        return out
+
     def add_steps(self, codes: Array, step_start: Array, steps: Array, out: Array) -> None:
         sums = np.empty((min(predict.TILE_ROWS, codes.shape[1]), len(out)))
         predict.add_steps(codes, step_start, steps, out, sums)

@@ -105,6 +105,28 @@ def add_trees(
 
 
 @kernel
+def leaf_columns(
+    codes: Array,
+    tree_start: Array,
+    depth: Array,
+    tests: Array,
+    column: Array,
+    out: Array,
+    small: Array,
+    node: Array,
+) -> None:
+    for top in range(0, codes.shape[1], TILE_ROWS):
+        count = min(TILE_ROWS, codes.shape[1] - top)
+        for tree in range(len(out)):
+            _descend(
+                codes, top, count, tests, tree_start[tree], tree_start[tree + 1], depth[tree], small, node
+            )
+            own = out[tree, top : top + count]
+            for i in range(count):
+                own[i] = column[uint64(node[i])]
+
+
+@kernel
 def add_steps(codes: Array, step_start: Array, steps: Array, out: Array, sums: Array) -> None:
     n_outputs = len(out)
     for top in range(0, codes.shape[1], TILE_ROWS):

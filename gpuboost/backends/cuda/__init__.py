@@ -105,6 +105,11 @@ class CudaBackend(Backend):
     def add_trees(self, codes: Array, trees: CodedTrees, first: int, last: int, out: Array) -> None:
         launch(add_trees, out.shape[1], codes, *trees, first, last, out)
 
+    def leaf_columns(self, codes: Array, trees: CodedTrees) -> Array:
+        out = xp.empty((len(trees.depth), codes.shape[1]), dtype=xp.int32)
+        launch(rank_leaves, out.size, codes, *trees[:4], out)
+        return out
+
     def add_steps(self, codes: Array, step_start: Array, steps: Array, out: Array) -> None:
         launch(add_steps, out.size, codes, step_start, steps, out)
 

@@ -38,6 +38,11 @@ class Prediction(Processor):
         sums = scatter_add(xp, n_outputs * n_rows, place, xp.take(trees.value, leaves, axis=0))
         out += xp.reshape(sums, out.shape)
 
+    def leaf_columns(self, codes: Array, trees: CodedTrees) -> Array:
+        """Return (n_trees, n_rows) int32: `trees.column` at the leaf that each row reaches."""
+        xp, leaves = self.xp, self.find_leaves(codes, trees, 0, trees.depth.shape[0])
+        return xp.reshape(xp.take(trees.column, xp.reshape(leaves, (-1,))), leaves.shape)
+
     def add_steps(self, codes: Array, step_start: Array, steps: Array, out: Array) -> None:
         """Add `steps[step_start[f] + code]`, of shape (n_outputs,), for every feature f."""
         xp = self.xp
