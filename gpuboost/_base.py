@@ -272,13 +272,15 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
 
     def _read_training_tables(self, shards: Any, learner: Any, previous: Model | None) -> Reader:
         """Give each part its table, and return what reads other rows in the same way."""
+        owner, grows_trees = type(self).__name__, isinstance(learner, TreeParameters)
+        if previous is not None and isinstance(previous.learners, Forest) != grows_trees:
+            raise ValueError("warm_start cannot mix built-in trees with another estimator; fit afresh.")
+        if grows_trees:
+            fitted = None if previous is None else previous.schema
+            return Reader(read_training_tables(shards, self.categorical_features, fitted, owner))
         if previous is not None:
-            if isinstance(previous.learners, Forest) != isinstance(learner, TreeParameters):
-                raise ValueError("warm_start cannot mix built-in trees with another estimator; fit afresh.")
-            shards.change(read_tables, previous.reader, type(self).__name__)
+            shards.change(read_tables, previous.reader, owner)
             return previous.reader
-        if isinstance(learner, TreeParameters):
-            return Reader(read_training_tables(shards, self.categorical_features))
         (part,) = shards.parts
         part.table, schema = open_foreign(part.X)
         return ForeignReader(schema)
@@ -296,7 +298,9 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
                     f"got {getattr(start, name)!r}."
                 )
         rounds = {name: values for name, values in previous.rounds.items() if name != "validation_error"}
-        return replace(previous, rounds=rounds, aggregate=start.aggregate, calibration=1.0)
+        return replace(
+            previous, reader=start.reader, rounds=rounds, aggregate=start.aggregate, calibration=1.0
+        )
 
     def _train(self, problem: Problem, settings: Settings, start: Model, *data: Any) -> None:
         watchers = []

@@ -37,6 +37,23 @@ class FittedEstimator(BaseEstimator):
             raise AttributeError(f"{type(self).__name__} was fitted without feature names.")
         return np.array(names, dtype=object)
 
+    @feature_names_in_.setter
+    def feature_names_in_(self, names: Any) -> None:
+        """Rename the columns; None forgets their names, as shap does before it passes arrays."""
+        model = self._fitted_model()
+        if names is not None:
+            names = tuple(map(str, names))
+            if not (model.reader.takes_columns and len(names) == len(set(names)) == self.n_features_in_):
+                raise ValueError(
+                    f"feature_names_in_ takes one distinct name for each column of X; got {names}."
+                )
+        schema = replace(model.schema, names=names, labels=None)
+        self._model = replace(model, reader=replace(model.reader, schema=schema))
+
+    @feature_names_in_.deleter
+    def feature_names_in_(self) -> None:
+        self.feature_names_in_ = None
+
     @property
     def feature_importances_(self) -> np.ndarray:
         return self._fitted_model().importances()
@@ -44,9 +61,10 @@ class FittedEstimator(BaseEstimator):
     def predict(self, X: Any) -> Array:
         """Return each row's class with the most votes, or the weighted median or mean of its values."""
         model, table = self._read(X)
-        if model.classes is None:
-            return return_like(model.values(table), X)
-        return return_like(model.votes(table, partial(labels_of, model)), X)
+        answers = (
+            model.values(table) if model.classes is None else model.votes(table, partial(labels_of, model))
+        )
+        return return_like(answers, X, writable=True)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the parameters and the fitted model to one pickle-free file, for `gpuboost.load`.

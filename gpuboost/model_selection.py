@@ -12,6 +12,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from gpuboost._arrays import on_device_of, to_host
 from gpuboost._base import BaseAdaBoost
+from gpuboost._inputs.targets import read_labels
 from gpuboost._inputs.tensors import as_array, is_tensor
 
 
@@ -58,7 +59,8 @@ def cross_validate_rounds(
     given = (as_array(data) if is_tensor(data) else data for data in (X, y, sample_weight, groups))
     X, y, sample_weight, groups = indexable(*given)
     groups = None if groups is None else to_host(groups)
-    target = to_host(as_array(y))
+    # scikit-learn stratifies only some types of label, so it gets their positions.
+    target = read_labels(y, len(y))[1] if is_classifier(estimator) else to_host(as_array(y))
     folds = check_cv(cv, target, classifier=is_classifier(estimator)).split(target, target, groups)
     fold_scores = delayed(_staged_scores)
     scores = np.array(

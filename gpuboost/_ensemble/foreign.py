@@ -69,12 +69,18 @@ class OnePerClass:
         return np.mean([estimator.feature_importances_ for estimator in self.estimators_], axis=0)
 
 
+def learner_labels(classes: np.ndarray) -> np.ndarray:
+    """Return what a learner is told the classes are: their positions, if scikit-learn would refuse them."""
+    is_refused = classes.dtype.kind in "OS" and not isinstance(classes[0], str)
+    return np.arange(len(classes)) if is_refused else classes
+
+
 def learner_outputs(fitted: Any, data: Any, rule: Rule, classes: Any) -> np.ndarray:
     """Return (n_rows, n_outputs): a leaf's votes, with the estimator's probabilities as its weights."""
     if isinstance(rule, R2):
         return np.asarray(fitted.predict(data), dtype=np.float64).reshape(-1, 1)
     if isinstance(rule, Samme):
-        labels = match_labels(np.asarray(fitted.predict(data)), classes, data.shape[0])
+        labels = match_labels(np.asarray(fitted.predict(data)), learner_labels(classes), data.shape[0])
         return (labels[:, None] == np.arange(len(classes))).astype(np.float64)
     shares = np.asarray(fitted.predict_proba(data), dtype=np.float64)
     return rule.outputs(np, np.hstack([1 - shares, shares]) if isinstance(rule, RealMH) else shares)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from gpuboost._inputs.columns import Column, to_numbers
 from gpuboost._inputs.schema import Category, Schema
+from gpuboost._inputs.spelling import meaning, means_a_number, places_by_meaning
 from gpuboost._limits import MAX_CATEGORIES
 
 # Up to this many distinct values, numbers or dates held as text are taken to be codes.
@@ -28,6 +30,22 @@ _FAILED_PARSES = {
         re.IGNORECASE,
     ),
     "numbers": re.compile(r"[-+\u2212]?[$€£¥]?\s?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s?[%$€£¥]?", re.IGNORECASE),
+}
+_MISSING_MARKERS = {
+    "",
+    "?",
+    "-",
+    "--",
+    ".",
+    "na",
+    "n/a",
+    "#n/a",
+    "<na>",
+    "nan",
+    "null",
+    "none",
+    "missing",
+    "unknown",
 }
 _KEEP_IT = "If its values really are categories, list it in categorical_features with the other such columns."
 
@@ -100,32 +118,68 @@ def compact(column: Column) -> Column:
     return replace(column, values=column.values.astype(np.min_scalar_type(-1 - len(column.levels or ()))))
 
 
-def find_categories(levels: list[Category], label: str) -> tuple[Category, ...]:
-    """Return the levels in sorted order, with whole numbers as integers."""
-    if len(levels) > MAX_CATEGORIES:
+def find_categories(
+    levels: list[Category], label: str, known: tuple[Category, ...] = ()
+) -> tuple[Category, ...]:
+    """Return the `known` categories and then the other levels, sorted, with whole numbers as integers."""
+    if known:
+        levels = [
+            level for level, found in zip(levels, places_of(levels, known), strict=True) if len(found) != 1
+        ]
+    if (count := len(known) + len(levels)) > MAX_CATEGORIES:
         raise ValueError(
-            f"{label} has {len(levels):,} categories, and the limit is {MAX_CATEGORIES:,}. "
+            f"{label} has {count:,} categories, and the limit is {MAX_CATEGORIES:,}. "
             "Group the rare ones, encode it as numbers, or drop it."
         )
     plain = (int(level) if isinstance(level, float) and level.is_integer() else level for level in levels)
-    return tuple(sorted(plain, key=lambda level: (isinstance(level, str), level)))
+    return known + tuple(sorted(plain, key=lambda level: (isinstance(level, str), level)))
 
 
-def check_some_known(column: Column, categories: tuple[Category, ...], label: str) -> None:
-    """Warn of a column that matches nothing, which is more often a change of spelling than of data."""
-    levels = column.levels or ()
-    if len(levels) > 1 and len(column.values) >= 20 and categories and set(categories).isdisjoint(levels):
-        message = (
-            f"{label} has none of its training categories, such as {categories[0]!r}, but {levels[0]!r}."
+def warn_of_stray_text(levels: list[Category], label: str) -> None:
+    """Warn of numbers that became categories because of some text among them."""
+    numbers: list[Category] = [level for level in levels if not isinstance(level, str)]
+    strays: list[Category] = [level for level in levels if isinstance(level, str)]
+    if not numbers:  # as from a file, where such text makes the numbers text too
+        strays = [level for level in levels if not means_a_number(level)]
+        is_marked = all(meaning(stray) in _MISSING_MARKERS for stray in strays)
+        numbers = [level for level in levels if level not in strays] if is_marked else []
+    if numbers and strays:
+        warnings.warn(
+            f"{label} has numbers, such as {numbers[0]!r}, and also {strays[:3]}, so all are fitted as "
+            f"categories. Convert it to numbers, with NaN for what is missing. {_KEEP_IT}",
+            stacklevel=6,
         )
-        warnings.warn(f"{message} Check spelling, spaces and case.", stacklevel=8)
 
 
-def encode(column: Column, categories: tuple[Category, ...]) -> np.ndarray:
+def places_of(levels: Sequence[Category], categories: tuple[Category, ...]) -> list[list[int]]:
+    """Return the position of the category that equals each level, or else of all that mean the same."""
+    exact = {category: position for position, category in enumerate(categories)}
+    alike = {} if exact.keys() >= set(levels) else places_by_meaning(categories)
+    return [[exact[level]] if level in exact else alike.get(meaning(level), []) for level in levels]
+
+
+def encode(column: Column, categories: tuple[Category, ...], label: str) -> np.ndarray:
     """Return each row's position in `categories`: -1 if it is not there, NaN if it is missing."""
     column = with_levels(column)
-    positions = {category: position for position, category in enumerate(categories)}
-    codes = [positions.get(level, -1) for level in column.levels or ()]
+    places = places_of(levels := column.levels or [], categories)
+    codes = [found[0] if len(found) == 1 else -1 for found in places]
+    if -1 in codes:
+        _warn_of_unmatched(levels, places, categories, len(column.values), label)
     if column.values.min() < 0:
         return np.array([*codes, np.nan], np.float32)[column.values]
     return np.array(codes, np.min_scalar_type(-1 - len(categories)))[column.values]
+
+
+def _warn_of_unmatched(
+    levels: list[Category], places: list[list[int]], categories: tuple[Category, ...], n_rows: int, label: str
+) -> None:
+    if unclear := [(level, found) for level, found in zip(levels, places, strict=True) if len(found) > 1]:
+        level, found = unclear[0]
+        meant = " or ".join(repr(categories[place]) for place in found)
+        message = f"{label} has {level!r}, which could mean {meant}, and so counts as an unseen category."
+        warnings.warn(f"{message} Spell it as in training.", stacklevel=7)
+    elif len(levels) > 1 and n_rows >= 20 and categories and not any(places):
+        message = (
+            f"{label} has none of its training categories, such as {categories[0]!r}, but {levels[0]!r}."
+        )
+        warnings.warn(f"{message} Check that it is the same column, coded in the same way.", stacklevel=7)

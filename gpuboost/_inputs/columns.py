@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from enum import Enum
 from numbers import Integral, Real
 from typing import Any
 
@@ -29,6 +30,7 @@ class Column:
     missing: np.ndarray | None = None  # a mask, for values that have no NaN of their own
     levels: list[Category] | None = None  # each occurs in the column
     declared: bool = False  # it had a category dtype
+    originals: Sequence[Any] = ()  # an object that each level stands for
 
     def is_all_missing(self) -> bool:
         if self.levels is not None:
@@ -64,17 +66,20 @@ def column_from_codes(codes: np.ndarray, items: Iterable[Any], label: str, decla
     """Return the column `items[codes]`, where -1 is missing and each of the `items` occurs."""
     kinds = set()
     levels: dict[Category, int] = {}
-    positions = []
+    positions, originals = [], []
     for item in items:
         if _is_missing(item):
             positions.append(-1)
             continue
         kind, level = _plain_value(item, label, declared)
         kinds.add(kind)
-        positions.append(levels.setdefault(level, len(levels)))
+        if level not in levels:
+            levels[level] = len(levels)
+            originals.append(item)
+        positions.append(levels[level])
     if len(levels) < len(positions):
         codes = np.array([*positions, -1], np.int32)[codes]
-    return Column(common_kind(kinds, label), codes, levels=list(levels), declared=declared)
+    return Column(common_kind(kinds, label), codes, None, list(levels), declared, originals)
 
 
 def common_kind(kinds: set[str], label: str) -> str:
@@ -173,7 +178,8 @@ def _plain_value(item: Any, label: str, declared: bool) -> tuple[str, Category]:
             return "time", (dt.datetime.combine(_EPOCH, item, tzinfo=None) - _EPOCH) / _MICROSECOND
         case complex() | np.complexfloating():
             raise ValueError(f"Complex data not supported: {label} holds complex numbers.")
-    if declared:  # such as the intervals of pandas.cut
+    # What a category dtype held, such as the intervals of pandas.cut, is the same category outside it.
+    if declared or isinstance(item, Enum) or type(item).__eq__ is not object.__eq__:
         return "text", str(item)
     raise _unreadable(label, f"it holds a {type(item).__name__}")
 

@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuboost._inputs.categories import check_some_known, encode, with_levels
+from gpuboost._inputs.categories import encode
 from gpuboost._inputs.columns import Column, to_numbers
 from gpuboost._inputs.schema import Schema
 from gpuboost._inputs.sources import Source, array_source, frame_source, open_frame
+from gpuboost._inputs.spelling import means_a_number
 from gpuboost._inputs.table import ArrayTable, Table
 from gpuboost._limits import MAX_ROWS
 
@@ -47,9 +48,9 @@ def read_table(X: Any, schema: Schema, owner: str) -> Table:
         return ArrayTable(X)
 
     def checked_column(feature: int, label: str) -> Column:
-        _check_kind(column := source.column(feature, label), feature, schema, owner)
-        if feature in schema.categories:
-            check_some_known(column := with_levels(column), schema.categories[feature], label)
+        if feature in schema.empty:  # no tree tests it
+            return Column("number", np.full(source.n_rows, np.nan, np.float32))
+        check_kind(column := source.column(feature, label), feature, schema, owner)
         return column
 
     source = open_source(X, schema, owner)[0]
@@ -68,8 +69,9 @@ def open_source(X: Any, fitted: Schema | None = None, owner: str = "") -> tuple[
 def make_table(source: Source, schema: Schema, column_of: Callable[[int, str], Column]) -> Table:
     columns = {}
     for feature in sorted({*source.features_to_read(fitting=False), *schema.categories, *schema.kinds}):
-        column, categories = column_of(feature, schema.describe(feature)), schema.categories.get(feature)
-        columns[feature] = to_numbers(column) if categories is None else encode(column, categories)
+        label = schema.describe(feature)
+        column, categories = column_of(feature, label), schema.categories.get(feature)
+        columns[feature] = to_numbers(column) if categories is None else encode(column, categories, label)
     return source.table(columns)
 
 
@@ -109,12 +111,15 @@ def _positions_by_name(names: tuple[str, ...], fitted_names: tuple[str, ...]) ->
     raise ValueError(message)
 
 
-def _check_kind(column: Column, feature: int, schema: Schema, owner: str) -> None:
+def check_kind(column: Column, feature: int, schema: Schema, owner: str) -> None:
     categories = schema.categories.get(feature)
     if feature in schema.kinds or categories is None:
         fitted = {schema.kinds.get(feature, "number")}
-    else:  # sorted with numbers first, so the two ends show every kind
-        fitted = {"text" if isinstance(end, str) else "number" for end in categories[:1] + categories[-1:]}
+    else:
+        fitted = {"text" if issubclass(kind, str) else "number" for kind in set(map(type, categories))}
+        texts = {"number": categories, "text": column.levels or ()}.get(column.kind, ())
+        if column.kind not in fitted and any(map(means_a_number, texts)):  # "1" is the category 1
+            return
     if fitted and column.kind not in fitted and not column.is_all_missing():
         raise ValueError(
             f"{schema.describe(feature)} holds {column.kind} values, but held {' and '.join(sorted(fitted))} "

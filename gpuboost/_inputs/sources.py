@@ -15,13 +15,15 @@ from gpuboost._inputs.table import ArrayTable, ColumnTable, SparseTable, Table
 from gpuboost._inputs.tensors import as_array
 from gpuboost._limits import MAX_ROWS
 
+_BLOCK_CELLS = 1 << 20
+
 
 class ColumnSource:
     """A frame or an array whose columns all have to be read, because any may not be numbers."""
 
     def __init__(self, data: Any) -> None:
         self.data = data
-        self.n_features: int = data.shape[1]
+        self.n_rows, self.n_features = data.shape
 
     def features_to_read(self, fitting: bool) -> Iterable[int]:
         """Return the columns that cannot go into a table unseen."""
@@ -42,11 +44,23 @@ class DenseSource:
 
     def __init__(self, values: Any) -> None:
         self.values = values
-        self.n_features: int = values.shape[1]
+        self.n_rows, self.n_features = values.shape
 
     def features_to_read(self, fitting: bool) -> Iterable[int]:
+        if not fitting:
+            return ()
         with on_device_of(self.values):
-            return range(self.n_features) if fitting and may_exceed_float64(self.values) else ()
+            return range(self.n_features) if may_exceed_float64(self.values) else self._empty_features()
+
+    def _empty_features(self) -> list[int]:
+        """Return the columns that are all NaN. Most are ruled out by their first rows."""
+        if self.values.dtype.kind != "f":
+            return []
+        empty, top = np.flatnonzero(np.isnan(to_host(self.values[:1]))), 1
+        while len(empty) and top < self.n_rows:
+            rows = slice(top, top := top + min(8 * top, 1 + _BLOCK_CELLS // len(empty)))
+            empty = empty[np.isnan(to_host(self.values[rows, empty])).all(axis=0)]
+        return empty.tolist()
 
     def column(self, feature: int, label: str) -> Column:
         return Column("number", to_host(self.values[:, feature]))
@@ -70,7 +84,7 @@ class SparseSource:
 
     def __init__(self, matrix: Any) -> None:
         self.matrix = _canonical_csr(matrix)
-        self.n_features: int = matrix.shape[1]
+        self.n_rows, self.n_features = matrix.shape
 
     def features_to_read(self, fitting: bool) -> Iterable[int]:
         stored = self.matrix.data

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,16 @@ def match_labels(y: Any, classes: np.ndarray, n_rows: int, name: str = "y") -> n
         found = found.astype(classes.dtype)  # the Python value of a date depends on its unit
     positions = {label: position for position, label in enumerate(classes.tolist())}
     return np.array([positions.get(label, -1) for label in found.tolist()], np.int32)[codes]
+
+
+def check_label_type(y: Any, classes: np.ndarray, n_rows: int) -> None:
+    """Refuse labels that no class could equal, as text cannot equal a number."""
+    given, fitted = _factorize(y, n_rows, "y")[0][:1].tolist()[0], classes[:1].tolist()[0]
+    if any(isinstance(given, kind) != isinstance(fitted, kind) for kind in (str, bytes, Number)):
+        raise ValueError(
+            f"y has labels such as {given!r}, but the fitted classes are {classes[:20].tolist()}; "
+            "convert it to their type."
+        )
 
 
 def read_values(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
@@ -195,11 +206,16 @@ def _count_labels(labels: np.ndarray, low: np.generic, span: int) -> tuple[np.nd
 
 def _sort_levels(column: Column, name: str, text_dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     levels = column.levels or []
+    if not all(isinstance(item, str | Number | np.bool_) for item in column.originals):  # such as bytes
+        order = np.argsort(levels)
+        classes = np.fromiter((column.originals[place] for place in order), object)
+        return classes, np.argsort(order).astype(np.min_scalar_type(len(order) - 1))[column.values]
     # As in NumPy and scikit-learn, the numbers in a list that also holds text become text.
     becomes_text = column.kind == "text" and text_dtype.kind == "U"
     if not (column.kind == "number" or becomes_text or all(isinstance(level, str) for level in levels)):
-        content = "both numbers and text" if column.kind == "text" else f"{column.kind} objects"
-        raise ValueError(f"Unknown label type: {name} holds {content}. Pass only integers or only strings.")
+        raise ValueError(
+            f"Unknown label type: {name} holds both numbers and text. Pass only integers or only strings."
+        )
     classes = np.array(levels, text_dtype if column.kind == "text" else None)
     if classes.dtype.kind == "f":
         _check_whole(classes, name)

@@ -5,7 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, is_array_api_obj, is_cupy_array, is_torch_array
+from array_api_compat import (
+    array_namespace,
+    is_array_api_obj,
+    is_cupy_array,
+    is_torch_array,
+    is_writeable_array,
+)
+from sklearn import get_config
 
 from gpuboost._arrays import Array, on_device_of, to_host
 
@@ -32,12 +39,17 @@ def is_tensor(data: Any) -> bool:
     return hasattr(type(data), "__dlpack__") or hasattr(data, "__cuda_array_interface__")
 
 
-def return_like(result: Array, X: Any) -> Array:
+def return_like(result: Array, X: Any, writable: bool = False) -> Array:
     """Return `result` in the library and on the GPU of `X`, or in NumPy if `X` is on the host."""
-    if isinstance(X, np.ndarray) or (gpu := _gpu_of(X)) is None:
+    if isinstance(X, np.ndarray) or not is_tensor(X):
         return result if isinstance(result, np.ndarray) else to_host(result)
-    if result.dtype.kind not in "biuf":
+    if isinstance(result, np.ndarray) and result.dtype.kind not in "biuf":
         return result
+    if (gpu := _gpu_of(X)) is None:
+        # scikit-learn's ROC then needs the data's library, but its metrics of `predict` fail on JAX's.
+        is_wanted = _has_own_library(X) and get_config()["array_api_dispatch"]
+        is_wanted = is_wanted and (not writable or is_writeable_array(X))
+        return array_namespace(X).asarray(to_host(result)) if is_wanted else to_host(result)
     import cupy
 
     with cupy.cuda.Device(gpu):

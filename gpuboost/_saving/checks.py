@@ -70,7 +70,9 @@ def _check_settings(model: Model) -> None:
         require(isinstance(classes, np.ndarray) and classes.ndim == 1, "the classes in a 1-D array")
         require(1 <= len(classes) <= MAX_CLASSES, f"1 to {MAX_CLASSES:,} classes")
         labels = classes.tolist()
-        require(classes.dtype != object or all(np.isscalar(label) for label in labels), "plain labels")
+        require(
+            not any(isinstance(label, list | dict | np.ndarray | None) for label in labels), "plain labels"
+        )
         require(len(set(labels)) == len(labels), "distinct classes")
     require(model.loss in ("linear", "square", "exponential"), "a known loss")
     require(model.aggregate in ("median", "mean"), "a known aggregate")
@@ -87,6 +89,9 @@ def _check_schema(schema: Schema) -> None:
         require(len(texts) == len(set(texts)) == n_features, "one name of its own for each feature")
     for columns in (schema.categories, schema.kinds):
         require(type(columns) is dict and all(_is_index(f, n_features) for f in columns), "known columns")
+    require(
+        type(schema.empty) is tuple and all(_is_index(f, n_features) for f in schema.empty), "known columns"
+    )
     require(all(kind in TEMPORAL_KINDS for kind in schema.kinds.values()), "known kinds of time")
     for values in schema.categories.values():
         require(type(values) is tuple and all(isinstance(v, Category) for v in values), "plain categories")

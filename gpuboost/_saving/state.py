@@ -31,7 +31,10 @@ def check_version(version: int) -> None:
 
 def state_of(model: Model) -> dict[str, Any]:
     state = _attributes(model, _SETTINGS)
-    state |= {"stop_reason": model.stop_reason.value, "schema": _attributes(model.schema, _SCHEMA)}
+    state |= {
+        "stop_reason": model.stop_reason.value,
+        "schema": _attributes(model.schema, (*_SCHEMA, "empty")),
+    }
     state["schema"]["window"] = asdict(model.reader.window) if isinstance(model.reader, HaarReader) else None
     if isinstance(model.learners, Forest):
         return state | {"trees": _attributes(model.learners, TREE_DTYPES)}
@@ -42,7 +45,9 @@ def state_of(model: Model) -> dict[str, Any]:
 
 def model_from(state: dict[str, Any], n_jobs: int | None) -> Model:
     """Return the model, checked so that it is safe to score with."""
-    schema = Schema(**{name: state["schema"][name] for name in _SCHEMA})
+    schema = Schema(
+        **{name: state["schema"][name] for name in _SCHEMA}, empty=state["schema"].get("empty", ())
+    )
     learners: Forest | Estimators
     if "estimators" in state:
         reader: Reader = ForeignReader(schema)

@@ -12,7 +12,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from gpuboost._boosting.rules import R2, Leaves, RealMH, Rule, Samme
 from gpuboost._boosting.weights import Weights
-from gpuboost._ensemble.foreign import Estimators, ForeignTable, OnePerClass, learner_outputs
+from gpuboost._ensemble.foreign import Estimators, ForeignTable, OnePerClass, learner_labels, learner_outputs
 from gpuboost.backends.portable.rows import PortableRows, units_of
 
 
@@ -66,7 +66,7 @@ class ForeignLearner:
             parts = [self._fit(rng, (self.target == k).astype(int), own) for k, own in enumerate(weight)]
             fitted = OnePerClass(parts, self.classes)
         else:
-            fitted = self._fit(rng, self.classes[self.target], weight[0])
+            fitted = self._fit(rng, learner_labels(self.classes)[self.target], weight[0])
         outputs = np.empty((n_rows, rule.n_outputs))
         outputs[self.position] = learner_outputs(fitted, self.data, rule, self.classes)
         if not np.isfinite(outputs).all():

@@ -10,6 +10,7 @@ import numpy as np
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
 from gpuboost._inputs.shards import GIVEN, HELD_OUT, Part, Shard
+from gpuboost._inputs.spelling import warn_of_twins
 from gpuboost._inputs.targets import check_some_weight, match_labels, read_labels, read_values, read_weights
 from gpuboost._training.sample import Dataset, Sample
 
@@ -47,6 +48,8 @@ def read_targets(
     if has_classes:
         classes, totals = _add_up_classes(tallies, largest, f"y{suffix}")
         if fitted is None:
+            if classes.dtype.kind in "OSTU":
+                warn_of_twins(classes.tolist(), "y", "classes")
             factors = _class_factors(class_weight, classes, totals)
             classes, factors = classes[factors * totals > 0], factors[factors * totals > 0]
         else:

@@ -11,7 +11,13 @@ from sklearn.exceptions import UndefinedMetricWarning
 
 from gpuboost._arrays import to_host
 from gpuboost._ensemble.model import Model
-from gpuboost._inputs.targets import check_some_weight, match_labels, read_values, read_weights
+from gpuboost._inputs.targets import (
+    check_label_type,
+    check_some_weight,
+    match_labels,
+    read_values,
+    read_weights,
+)
 from gpuboost._training.evaluation import top_class
 
 
@@ -20,7 +26,7 @@ class Tally(NamedTuple):
 
     n_rows: int
     weight: float
-    mean: float  # of a regression's targets, or of whether a label is known
+    mean: float  # of a regression's targets
     spread: float  # their squares about that mean
     stages: Iterable[float]  # the right answers, or the squared residuals
 
@@ -35,9 +41,11 @@ def tally(model: Model, table: Any, y: Any, sample_weight: Any, staged: bool) ->
     total = n_rows if weight is None else float(weight.sum())
     if model.classes is not None:
         labels = match_labels(y, model.classes, n_rows)
+        if labels.max() < 0:
+            check_label_type(y, model.classes, n_rows)
         stages = model.staged_votes(table) if staged else [model.votes(table)]
         right = (add(top_class(to_host(votes)) == labels) for votes in stages)
-        return Tally(n_rows, total, labels.max() >= 0, 0.0, right)
+        return Tally(n_rows, total, 0.0, 0.0, right)
     truth = read_values(y, n_rows)
     mean = add(truth) / (total or 1.0)
     stages = model.staged_values(table) if staged else [model.values(table)]
@@ -51,10 +59,6 @@ def scores(model: Model, tallies: Sequence[Tally]) -> Iterator[float]:
     check_some_weight(total := sum(weights), sum(counts))
     sums = map(sum, zip(*stages, strict=True))
     if model.classes is not None:
-        if not any(means) and len(model.classes) > 1:
-            raise ValueError(
-                f"No label of y is among the fitted classes {model.classes[:20].tolist()}; check its type."
-            )
         return (right / total for right in sums)
     if sum(counts) < 2:
         warnings.warn("R^2 is not defined for one row.", UndefinedMetricWarning, stacklevel=4)

@@ -97,7 +97,7 @@ def test_bad_labels():
         AdaBoostClassifier().fit(X, y, X_val=X, y_val=y + 1)
     with pytest.raises(ValueError, match="10,001 classes, and the limit is 10,000"):
         AdaBoostClassifier().fit(np.zeros((10_001, 1)), np.arange(10_001))
-    with pytest.raises(ValueError, match="No label of y is among"):
+    with pytest.raises(ValueError, match="y has labels such as '0', but the fitted"):
         AdaBoostClassifier(n_estimators=1).fit(X, y).score(X, y.astype(str))
 
 

@@ -63,7 +63,7 @@ def test_a_column_with_none_of_its_categories_is_reported():
     frame = pd.DataFrame({"colour": ["red", "blue"] * 10})
     model = AdaBoostClassifier().fit(frame, [0, 1] * 10)
     with pytest.warns(UserWarning, match="'colour'.*none of its training categories"):
-        model.predict(" " + frame)
+        model.predict("dark " + frame)
 
 
 def test_a_lazy_frame_is_told_to_collect():

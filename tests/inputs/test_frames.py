@@ -156,7 +156,7 @@ def test_pandas_names():
         read_training_table(pd.DataFrame([[1, 2]], columns=["a", "a"]))
 
 
-@pytest.mark.parametrize(("before", "after"), [(1, "1"), ("1", 1), (NOON, 1), (1, NOON), (NOON, "2024")])
+@pytest.mark.parametrize(("before", "after"), [(1, "1"), ("a", 1), (NOON, 1), (1, NOON), (NOON, "2024")])
 def test_a_changed_kind_is_refused_but_nulls_are_not(frame, before, after):
     _, schema = read_training_table(frame({"c": [before]}))
     with pytest.raises(ValueError, match=r"'c' of X holds .* when Model was fitted"):
