@@ -21,6 +21,7 @@ except ImportError as error:
 _OPSETS = {"": 21, "ai.onnx.ml": 5}  # the older tree operators round their sums to float32
 _IR_VERSION = 10
 _BRANCH_LEQ = 0
+_MOST_BYTES = 2**31 - 1  # of a protobuf message
 
 
 class _Graph:
@@ -49,6 +50,7 @@ class _Graph:
 
 
 def build_model(model: Model, dtype: np.dtype) -> ModelProto:
+    _check_size(model)
     graph, schema = _Graph(), model.schema
     if model.classes is not None:
         _add_classes(graph, model, dtype)
@@ -68,6 +70,18 @@ def build_model(model: Model, dtype: np.dtype) -> ModelProto:
     metadata["classes"] = None if model.classes is None else _labels(model.classes).tolist()
     helper.set_model_props(exported, {name: json.dumps(value) for name, value in metadata.items()})
     return exported
+
+
+def _check_size(model: Model) -> None:
+    forest = model.forest("to_onnx")
+    n_leaves = int(np.count_nonzero(forest.feature == LEAF)) * forest.value.shape[1]
+    # A split and a leaf take 27 bytes, and four integers of 7 bits to a byte.
+    integers = n_leaves, n_leaves, model.schema.n_features, max(model.rule.n_outputs, len(forest))
+    if (n_bytes := n_leaves * (27 + sum(1 + n.bit_length() // 7 for n in integers))) > _MOST_BYTES:
+        raise ValueError(
+            f"This model would take about {n_bytes / 1e9:,.1f} GB in ONNX, where the limit is 2 GiB. "
+            "Export model.truncate(n_rounds), or fit smaller trees or algorithm='SAMME', or use save."
+        )
 
 
 def _add_classes(graph: _Graph, model: Model, dtype: np.dtype) -> None:

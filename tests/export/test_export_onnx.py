@@ -187,3 +187,15 @@ def test_missing_onnx_says_what_to_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "gpuboost._export.onnx_graph", raising=False)
     with pytest.raises(ImportError, match="pip install onnx"):
         to_onnx(DecisionStump().fit([[0], [1]], [0, 1]))
+
+
+@pytest.mark.parametrize("kind", [AdaBoostClassifier, AdaBoostRegressor])
+def test_a_model_too_large_for_onnx_is_refused(kind, monkeypatch):
+    rng = np.random.default_rng(0)
+    model = kind(n_estimators=4, max_depth=7).fit(rng.normal(size=(2000, 3)), rng.integers(9, size=2000))
+    size = to_onnx(model).ByteSize()
+    monkeypatch.setattr("gpuboost._export.onnx_graph._MOST_BYTES", 1.2 * size)
+    assert to_onnx(model).ByteSize() == size
+    monkeypatch.setattr("gpuboost._export.onnx_graph._MOST_BYTES", size - 2000)  # the graph around the trees
+    with pytest.raises(ValueError, match=r"limit is 2 GiB.*truncate"):
+        to_onnx(model)
