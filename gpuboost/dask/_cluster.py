@@ -16,11 +16,13 @@ import dask
 import distributed
 from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker
+from distributed.core import Status
 from distributed.protocol import to_serialize
 
 from gpuboost.dask._shard import Reply, Shard
 
 _POLL_SECONDS = 0.5  # how often a wait asks the scheduler whether it is in vain
+_STOPPING = (Status.closing, Status.closed, Status.failed)
 
 
 class ShardLostError(RuntimeError):
@@ -61,6 +63,14 @@ class Cluster:
         future.release()
         return self.run_on(None, function, argument, actor)
 
+    def occupy(self, worker: str) -> Future:
+        """Keep `worker` busy in the scheduler's eyes, until the future is released.
+
+        Calls to a shard bypass the scheduler, which would scale down or close at its `idle_timeout`.
+        """
+        self._futures.append(self.client.submit(_wait_for_release, pure=False, workers=[worker]))
+        return self._futures[-1]
+
     def locate(self, futures: list[Future], needed_worker: str | None = None) -> list[Sequence[str]]:
         """Wait for `futures`, and return the workers that hold each; nothing if `needed_worker` goes."""
         patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
@@ -92,11 +102,20 @@ class Cluster:
             future.release()
 
 
+def _wait_for_release() -> None:
+    worker = distributed.get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    distributed.secede()  # gives up its thread's place to other tasks
+    while task.state in ("executing", "long-running") and worker.status not in _STOPPING:
+        time.sleep(0.1)
+
+
 @dataclass
 class _Remote:
     parts: list[tuple]  # the fields of each `Part`, with futures for the data
     actor: Future
     worker: str
+    occupier: Future
     checksum: int = 0
 
 
@@ -109,9 +128,7 @@ class Shards:
         for part, holders in zip(parts, cluster.locate([part[0] for part in parts]), strict=True):
             worker = min(holders, key=lambda holder: len(groups.get(holder, ())))
             groups.setdefault(worker, []).append(part)
-        self._remotes = [
-            _Remote(group, *cluster.run_on(at, Shard, group, actor=True)) for at, group in groups.items()
-        ]
+        self._remotes = [_Remote(group, *self._build(at, group)) for at, group in groups.items()]
         self._log: list[bytes] = []  # the calls that changed the shards
 
     def ask(self, function: Callable[..., list], *arguments: Any) -> list[Any]:
@@ -124,6 +141,10 @@ class Shards:
         answers = self._call(message)
         self._log.append(message)
         return answers
+
+    def _build(self, worker: str | None, parts: list[tuple]) -> tuple[Future, str, Future]:
+        actor, worker = self.cluster.run_on(worker, Shard, parts, actor=True)
+        return actor, worker, self.cluster.occupy(worker)
 
     def _call(self, message: bytes) -> list[Any]:
         replies = [self._send(remote, [message]) for remote in self._remotes]
@@ -163,9 +184,10 @@ class Shards:
         n_tries = 1 + dask.config.get("distributed.scheduler.allowed-failures")
         for _ in range(n_tries):
             remote.actor.release()
+            remote.occupier.release()
             load = Counter(other.worker for other in self._remotes)
             idlest = min(self.client.nthreads().keys() - {remote.worker}, key=load.__getitem__, default=None)
-            remote.actor, remote.worker = self.cluster.run_on(idlest, Shard, remote.parts, actor=True)
+            remote.actor, remote.worker, remote.occupier = self._build(idlest, remote.parts)
             if not (replayed := self._receive(remote, self._send(remote, self._log))):
                 continue
             if replayed.checksum != remote.checksum:

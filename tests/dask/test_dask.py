@@ -160,7 +160,13 @@ def test_unknown_chunk_sizes_split_columns_and_labels_in_memory(client):
 
 
 @pytest.mark.parametrize(
-    ("model", "y"), [(AdaBoostClassifier(class_weight="balanced"), FOUR), (AdaBoostRegressor(), VALUES)]
+    ("model", "y"),
+    [
+        (AdaBoostClassifier(class_weight="balanced"), FOUR),
+        (AdaBoostClassifier(class_weight={0: 0}), FOUR),
+        (AdaBoostClassifier(class_weight={"c": 0, "a": 2}), np.array(list("abcd"))[FOUR]),
+        (AdaBoostRegressor(), VALUES),
+    ],
 )
 def test_given_validation_rows_stop_at_the_same_round(client, model, y):
     model = clone(model).set_params(early_stopping=True, n_iter_no_change=3)
@@ -361,6 +367,35 @@ def test_rows_that_cannot_be_recomputed_end_the_fit_and_keep_its_rounds(client, 
         model.fit(blocks, FOUR)
     assert model.stop_reason_ == "interrupted"
     assert_same(model, ordinary(model).set_params(n_estimators=4).fit(rows, FOUR))
+
+
+@pytest.mark.parametrize("trouble", ["adapt", "idle_timeout"])
+def test_a_fit_keeps_workers_that_the_scheduler_would_give_up(at_round, trouble):
+    with start_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
+        blocks, workers = dealt(client, X, n_workers=2), set(client.nthreads())
+
+        def slow_round():
+            if trouble == "adapt":
+                cluster.adapt(minimum=0, maximum=2, interval="50ms", wait_count=1)
+            else:
+                cluster.scheduler.idle_timeout = 0.3
+            time.sleep(2)
+            assert set(client.nthreads()) == workers
+
+        at_round(2, slow_round)
+        model = AdaBoostClassifier(n_estimators=4, client=client).fit(blocks, FOUR)
+    assert_same(model, ordinary(model).fit(X, FOUR))
+
+
+def test_a_warm_start_finds_new_categories_in_any_partition(client):
+    whole = pd.DataFrame({"c": np.array(list("dbca"))[FOUR], "x": X[:, 0]})
+    model = AdaBoostClassifier(n_estimators=2, warm_start=True)
+    expected = ordinary(model)
+    for n_rounds, rows in ((2, FOUR < 2), (6, FOUR < 9)):
+        data = whole[rows].reset_index(drop=True), (FOUR % 2 ^ (X[:, 3] < 4))[rows]
+        model.set_params(n_estimators=n_rounds).fit(dd.from_pandas(data[0], 3), data[1])
+        assert_same(model, expected.set_params(n_estimators=n_rounds).fit(*data))
+    assert model._model.schema.categories == {0: ("b", "d", "a", "c")}
 
 
 def test_a_cluster_without_workers_does_not_hang():
