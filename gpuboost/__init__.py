@@ -1,9 +1,10 @@
 """Fast AdaBoost on CPUs and GPUs, with scikit-learn's API."""
 
 from gpuboost._ensemble.model import StopReason
+from gpuboost._errors import DeviceError
 from gpuboost._saving.estimators import load
 from gpuboost._training.diagnosis import BoostingWarning
-from gpuboost.backends import DeviceError, use_compiled_kernels
+from gpuboost.backends import use_compiled_kernels
 from gpuboost.classifier import AdaBoostClassifier
 from gpuboost.regressor import AdaBoostRegressor
 from gpuboost.stump import DecisionStump

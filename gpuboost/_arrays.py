@@ -1,9 +1,11 @@
-"""Moving arrays between array libraries and the host."""
+"""What the array API standard leaves out: moving arrays to the host, and fusing operations."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache, wraps
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 import array_api_compat
@@ -42,7 +44,21 @@ def to_host(array: Array) -> np.ndarray:
     """Return `array` as a NumPy array, waiting for its device if it has one."""
     if type(array) is np.ndarray:
         return array
-    return array.get() if array_api_compat.is_cupy_array(array) else np.asarray(array)
+    if not array_api_compat.is_cupy_array(array):
+        return np.asarray(array)
+    try:
+        return array.get()
+    except MemoryError:  # CuPy first makes a compact copy on the device
+        return _download_in_place(array)
+
+
+def _download_in_place(array: Array) -> np.ndarray:
+    reaches = np.multiply(array.strides, np.subtract(array.shape, 1))
+    lowest = int(reaches[reaches < 0].sum())
+    span = np.empty(np.abs(reaches).sum() + array.itemsize, np.uint8)
+    with array.device:
+        (array.data + lowest).copy_to_host(span.ctypes.data, len(span))
+    return np.ndarray(array.shape, array.dtype, span, -lowest, array.strides)
 
 
 def to_namespace(array: Array, xp: Namespace) -> Array:
@@ -50,15 +66,57 @@ def to_namespace(array: Array, xp: Namespace) -> Array:
     return array if namespace_of(array) is xp else xp.asarray(to_host(array))
 
 
-def concat_on_host(arrays: Sequence[Array]) -> np.ndarray:
-    """Join arrays on their first axis, or stack 0-d ones, with one transfer from their device."""
-    xp = namespace_of(arrays[0])
-    with on_device_of(arrays[0]):  # after Ctrl-C, the fit has left it
-        if arrays[0].ndim:
-            return to_host(xp.concat(list(arrays)))
-        return np.array(arrays) if xp is np else to_host(xp.stack(list(arrays)))
+def map_arrays(function: Callable[[Array], Any], value: Any) -> Any:
+    """Return `value` with `function` applied to each array in it, through tuples and lists."""
+    if isinstance(value, tuple | list):
+        items = [map_arrays(function, item) for item in value]
+        return getattr(value, "_make", type(value))(items)
+    return function(value) if hasattr(value, "dtype") else value
 
 
-def first_true(xp: Namespace, mask: Array, axis: int) -> Array:
-    """Return the index of the first True along `axis`; the standard's argmax takes only numbers."""
-    return mask.argmax(axis) if xp is np else xp.argmax(xp.astype(mask, xp.int8), axis=axis)
+def elementwise(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark `formula(xp, ...)` as elementwise, so that a GPU runs it as one kernel.
+
+    It takes any functions first, and then arrays and numbers. All its results have one shape.
+    """
+
+    @wraps(formula)
+    def call(xp: Namespace, *arguments: Any) -> Any:
+        if xp is np or not hasattr(xp, "fuse"):
+            return formula(xp, *arguments)
+        functions = tuple(takewhile(callable, arguments))
+        return _fused(formula, xp, *functions)(*arguments[len(functions) :])
+
+    return call
+
+
+@lru_cache(maxsize=256)
+def _fused(formula: Callable[..., Any], xp: Namespace, *functions: Any) -> Callable[..., Any]:
+    return xp.fuse(kernel_name=formula.__name__.strip("_"))(lambda *values: formula(xp, *functions, *values))
+
+
+def as_float64(array: Array) -> Array:
+    """Return `array` as float64, with the float32 subnormals that CuPy's own cast reads as zero."""
+    xp = namespace_of(array)
+    if xp is np or array.dtype != xp.float32 or not hasattr(xp, "fuse"):
+        return xp.astype(array, xp.float64)
+    return _widen(xp, array, array.view(xp.int32))
+
+
+@elementwise
+def _widen(xp: Namespace, values: Array, bits: Array) -> Array:
+    wide = xp.astype(values, xp.float64)
+    return xp.where(wide == 0, subnormal_value(xp.astype(bits, xp.int64)), wide)
+
+
+def subnormal_value(bits: Any) -> Any:
+    return (bits & 0x7FFFFF) * (1 + 2 * (bits >> 31)) * 2.0**-149
+
+
+def first_true(xp: Namespace, mask: Array) -> Array:
+    """Return the index of the first True in each row; the standard's argmax takes only numbers."""
+    if xp is np:
+        return mask.argmax(1)
+    numbers = mask.view(xp.int8) if hasattr(mask, "view") else xp.astype(mask, xp.int8)
+    # Given an axis, CuPy searches each row with a single block of threads.
+    return xp.reshape(xp.argmax(numbers, axis=None if mask.shape[0] == 1 else 1), (-1,))

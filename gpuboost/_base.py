@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,6 +21,7 @@ from gpuboost._arrays import Array
 from gpuboost._ensemble.foreign import ForeignReader, open_foreign
 from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.model import Model, StopReason
+from gpuboost._errors import is_gpu_failure, is_out_of_memory
 from gpuboost._fitted import FittedEstimator
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.shards import GIVEN, HELD_OUT, Part, Shard
@@ -28,7 +30,14 @@ from gpuboost._inputs.tensors import return_like
 from gpuboost._limits import MAX_BINS, MAX_DEPTH
 from gpuboost._training.evaluation import staged_row_weights
 from gpuboost._training.fit import Settings, Training
-from gpuboost._training.problem import Problem, read_sample, read_tables, read_targets, split_off
+from gpuboost._training.problem import (
+    Problem,
+    move_to_host,
+    read_sample,
+    read_tables,
+    read_targets,
+    split_off,
+)
 from gpuboost._training.sample import Dataset
 from gpuboost._training.tree_settings import TREE_PARAMETERS, TreeParameters, as_tree_parameters
 from gpuboost._training.watchers import Callbacks
@@ -126,24 +135,45 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
             or not isinstance(learner, TreeParameters)
         ):
             seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        shards, class_weight = self._shards(X, y, sample_weight), getattr(self, "class_weight", None)
-        reader = self._read_training_tables(shards, learner, previous)
-        classes = read_targets(shards, isinstance(self, ClassifierMixin), class_weight)
-        validation = None
-        if X_val is not None:
-            given = self._shards(X_val, y_val, sample_weight_val, "_val")
-            given.change(read_tables, reader, type(self).__name__, "X_val")
-            read_targets(given, classes is not None, class_weight, classes, "_val")
-            validation = self._dataset(given, GIVEN, reader)
-        elif self.early_stopping:
-            split_off(shards, self.validation_fraction, seed or 0)
-            validation = self._dataset(shards, HELD_OUT, reader)
-        start = self._empty_model(reader, classes)
-        if previous is not None:
-            start = self._resume(previous, start)
-        problem = Problem(reader.schema, self._dataset(shards, GIVEN, reader), validation)
-        start = replace(start, seed=seed, n_jobs=self.n_jobs)
-        self._train(problem, self._settings(learner), start, X, y, sample_weight)
+        data = (X, y, sample_weight), (X_val, y_val, sample_weight_val)
+        watchers, trainings = [], []
+        if hasattr(self, "_skl_callbacks"):
+            begin, end = (self._hook_arguments(f"on_fit_task_{when}", *data[0]) for when in ("begin", "end"))
+            context = self._init_callback_context(
+                max_subtasks=max(self.n_estimators - len(previous or ()), 0)
+            )
+            context.call_on_fit_task_begin(**begin)
+            watchers.append(Callbacks(context, lambda model: {"_model": model}, begin, end))
+
+        def attempt(estimator: BaseAdaBoost, previous: Model | None) -> Model:
+            problem, start = estimator._read_problem(*data, learner, previous, seed)
+            trainings.append(Training(problem, estimator._settings(learner), start, watchers))
+            return trainings[0].run()
+
+        try:
+            model = None
+            try:
+                model = attempt(self, previous)
+            except Exception as error:
+                if self.device != "auto" or not is_gpu_failure(error):
+                    raise
+                what = (
+                    "ran out of memory, so the fit continues"
+                    if is_out_of_memory(error)
+                    else "failed, so the fit runs"
+                )
+                warnings.warn(f"The GPU {what} on the CPU: {error}", stacklevel=3)
+                if trainings and is_out_of_memory(error):
+                    previous = trainings[0].finished_rounds() or previous
+                trainings.clear()
+            # Out here the error is gone, and with it the GPU's buffers.
+            self._model = model or attempt(copy.copy(self).set_params(device="cpu"), previous)
+        except self._interruptions:
+            if trainings and len(rounds := trainings[0].finished_rounds()):
+                self._model = replace(rounds, stop_reason=StopReason.INTERRUPTED)
+            raise
+        if watchers:
+            context.call_on_fit_task_end(reconstruction_attributes={"_model": self._model}, **end)
         return self
 
     def truncate(self, n_rounds: int) -> Self:
@@ -302,22 +332,32 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
             previous, reader=start.reader, rounds=rounds, aggregate=start.aggregate, calibration=1.0
         )
 
-    def _train(self, problem: Problem, settings: Settings, start: Model, *data: Any) -> None:
-        watchers = []
-        if hasattr(self, "_skl_callbacks"):
-            begin, end = (self._hook_arguments(f"on_fit_task_{when}", *data) for when in ("begin", "end"))
-            context = self._init_callback_context(max_subtasks=self.n_estimators - len(start))
-            context.call_on_fit_task_begin(**begin)
-            watchers.append(Callbacks(context, lambda model: {"_model": model}, begin, end))
-        training = Training(problem, settings, start, watchers)
-        try:
-            self._model = training.run()
-        except self._interruptions:
-            if len(model := training.finished_rounds()):
-                self._model = replace(model, stop_reason=StopReason.INTERRUPTED)
-            raise
-        if watchers:
-            context.call_on_fit_task_end(reconstruction_attributes={"_model": self._model}, **end)
+    def _placed(self, *arguments: Any) -> Any:
+        shards = self._shards(*arguments)
+        if self.device == "cpu":
+            shards.change(move_to_host)
+        return shards
+
+    def _read_problem(
+        self, train: tuple, val: tuple, learner: Any, previous: Model | None, seed: Any
+    ) -> tuple[Problem, Model]:
+        shards, class_weight = self._placed(*train), getattr(self, "class_weight", None)
+        reader = self._read_training_tables(shards, learner, previous)
+        classes = read_targets(shards, isinstance(self, ClassifierMixin), class_weight)
+        validation = None
+        if val[0] is not None:
+            given = self._placed(*val, "_val")
+            given.change(read_tables, reader, type(self).__name__, "X_val")
+            read_targets(given, classes is not None, class_weight, classes, "_val")
+            validation = self._dataset(given, GIVEN, reader)
+        elif self.early_stopping:
+            split_off(shards, self.validation_fraction, seed or 0)
+            validation = self._dataset(shards, HELD_OUT, reader)
+        start = self._empty_model(reader, classes)
+        if previous is not None:
+            start = self._resume(previous, start)
+        problem = Problem(reader.schema, self._dataset(shards, GIVEN, reader), validation)
+        return problem, replace(start, seed=seed, n_jobs=self.n_jobs)
 
     def _hook_arguments(self, hook: str, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
         metadata = None if sample_weight is None else {"sample_weight": sample_weight}

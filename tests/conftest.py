@@ -25,7 +25,7 @@ def cuda_problem(device="cuda"):
     """Return why no CUDA device can be used, or None."""
     try:
         backends.cuda_backend(device)
-    except backends.DeviceError as error:
+    except gpuboost.DeviceError as error:
         return str(error)
     return None
 
@@ -57,6 +57,7 @@ def use_backend(monkeypatch):
     def use(backend):
         chosen = MAKERS[backend]() if isinstance(backend, str) else backend
         monkeypatch.setattr(gpuboost._training.fit, "choose_backend", lambda *arguments: chosen)
+        monkeypatch.setattr(gpuboost._ensemble.model, "cuda_backend", lambda *arguments: chosen)
         monkeypatch.setattr(gpuboost._ensemble.model, "cpu_backend", lambda *arguments: chosen)
         return chosen
 

@@ -1,143 +1,140 @@
-"""Columns -> small integer codes and their bins."""
+"""The training rows of one process -> summaries of their columns, and small integer codes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from gpuboost._arrays import Array
-from gpuboost._binning.quantiles import Distinct, choose_edges, merge_equal
+from gpuboost._arrays import Array, to_host
+from gpuboost._binning.plan import BinPlan, Finish, merge_surveys
+from gpuboost._binning.quantiles import whole_mass
 from gpuboost._binning.row_order import RowOrder
-from gpuboost._binning.sparse import even_blocks, sparse_codes, sparse_distinct
+from gpuboost._binning.sparse import sparse_bins, sparse_codes
 from gpuboost._inputs.table import SparseTable, Table
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import DenseCodes, SparseCodes
-from gpuboost._layout.runs import places_in_runs, starts_of
-from gpuboost._limits import MAX_BINS
+from gpuboost._layout.distinct import Survey
 from gpuboost.backends.portable import Backend
-
-MOST_VALUES_TO_COLLECT = 1024
 
 
 @dataclass
 class Binner:
-    """Bins the training rows of one table."""
+    """`labels` and `weight` go through the rows of all the `tables`, one after another."""
 
     backend: Backend
+    plan: BinPlan
+    tables: Sequence[Table]
     order: RowOrder
-    labels: np.ndarray  # (n_source_rows,)
-    weight: np.ndarray | None  # (n_source_rows,)
-    max_bins: int | None
-    categories: dict[int, int]  # the number of categories of each categorical feature
+    labels: np.ndarray
+    weight: np.ndarray | None
+    label_mass: np.ndarray | None = None  # that each label has here, if other processes hold the rest
+    _chosen: dict[bool, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
-    def bin(self, table: Table) -> tuple[Bins, DenseCodes | SparseCodes]:
+    def bin(self) -> tuple[Bins, DenseCodes | SparseCodes]:
+        """Bin a table that holds all the rows. Each block is read once, since it may have to be computed."""
+        (table,) = self.tables
         if isinstance(table, SparseTable):
-            columns = table.matrix.tocsc()
-            bins = self.assemble(self._sparse_parts(columns), table.shape[1])
-            return bins, sparse_codes(table.matrix, bins, self.order, self.backend)
-        codes = self.empty_codes(table.shape[1])
-        parts, first = [], 0
-        for source in table.blocks():
-            block = self.backend.readable(source)
-            parts.append(self.dense_bins(block, first))
-            self.backend.assign_codes(
-                block, np.arange(block.shape[1]), parts[-1], codes, first, self._position
+            order = RowOrder(to_host(self.order.position), self.order.label_start, self.order.sampled)
+            bins = sparse_bins(table.matrix, self.plan, *self._rows_and_mass(True), self.backend)
+            return bins, sparse_codes(table.matrix, bins, order, self.backend)
+        codes, parts = self._empty_codes(self.plan.most_codes(self.order.n_rows)), []
+        for block, first, position in self._blocks():
+            parts.append(
+                self.plan.bins(self._survey(block, position), partial(self._summarise, block), first)
             )
-            first += block.shape[1]
+            self.backend.assign_codes(block, np.arange(block.shape[1]), parts[-1], codes, first, position)
         return Bins.concatenate(parts), codes
 
-    def empty_codes(self, n_features: int) -> DenseCodes:
-        most_bins = min(self.max_bins or MAX_BINS, self.order.n_rows)
-        n_codes = max(most_bins, *(n + 1 for n in self.categories.values()), 1)
-        return self.backend.empty_codes(self.order.n_rows, n_features, n_codes)
+    def survey(self) -> Survey:
+        tables: list[list[Survey]] = []
+        for block, first, position in self._blocks():
+            tables += [] if first else [[]]
+            tables[-1].append(self._survey(block, position))
+        return merge_surveys([Survey(*map(np.concatenate, zip(*parts, strict=True))) for parts in tables])
 
-    def dense_bins(self, block: Array, first: int) -> Bins:
-        """Return the bins of a block of columns, the first of which is feature `first`."""
-        n_features = block.shape[1]
-        is_categorical = self.is_categorical(first, n_features)
-        most = min(self.max_bins or MAX_BINS, MOST_VALUES_TO_COLLECT)
-        counts, values, has_missing = self.backend.few_values(block, self._position, most)
-        is_few = counts + has_missing <= most
-        few = np.flatnonzero(is_few)
-        collected = Distinct(starts_of(counts[few]), values[few][np.arange(most) < counts[few, None]], None)
-        parts = [self.edges(few, has_missing[few], collected, is_categorical)]
+    def summarise(self, features: np.ndarray, from_all_rows: bool, finish: Finish) -> list[Any]:
+        rows, mass = self._rows_and_mass(from_all_rows)
+        own_rows = [rows[(top <= rows) & (rows < top + table.shape[0])] - top for table, top in self._tops()]
+        tables = [
+            table if len(own) == table.shape[0] else table.take(own)
+            for table, own in zip(self.tables, own_rows, strict=True)
+            if len(own)
+        ]
+        units = (mass * whole_mass(len(features))).astype(np.int64)
 
-        may_be_exact = is_categorical | (most != self.max_bins)
-        for from_all_rows in (False, True):
-            features = np.flatnonzero(~is_few & (may_be_exact == from_all_rows))
-            if len(features):
-                rows, mass = self._all_rows if from_all_rows else self._sampled_rows
-                width = max(1, self.backend.sort_cells // mass.shape[0])
-
-                def edges_of(chosen: np.ndarray, rows: Array = rows, mass: Array = mass) -> Any:
-                    ordered, ordered_mass = self.backend.sort_columns(block, rows, chosen, mass)
-                    distinct = merge_equal(ordered, ordered_mass, np.arange(len(chosen) + 1) * mass.shape[0])
-                    return self.edges(chosen, has_missing[chosen], distinct, is_categorical)
-
-                parts += self.backend.map(edges_of, np.split(features, range(width, len(features), width)))
-        return self.assemble(parts, n_features, first)
-
-    def _sparse_parts(self, columns: Any) -> list[Any]:
-        mass = np.zeros(columns.shape[0])
-        kept = np.flatnonzero(self.order.position >= 0)
-        mass[kept] = self.balanced_mass(kept)
-        is_categorical = self.is_categorical(0, columns.shape[1])
-
-        def edges_of(bounds: tuple[int, int]) -> Any:
-            has_missing, distinct = sparse_distinct(columns[:, bounds[0] : bounds[1]], mass, self.order)
-            return self.edges(np.arange(*bounds), has_missing, distinct, is_categorical)
-
-        return self.backend.map(edges_of, even_blocks(columns.indptr))
-
-    def edges(
-        self, features: np.ndarray, has_missing: np.ndarray, distinct: Distinct, is_categorical: np.ndarray
-    ) -> Any:
-        limit = np.where(is_categorical[features], MAX_BINS, (self.max_bins or MAX_BINS) - has_missing)
-        if self.max_bins is None and (counts := np.diff(distinct.starts)).max(initial=0) >= MAX_BINS:
-            raise ValueError(
-                f"max_bins=None searches every midpoint, but a feature has {counts.max():,} distinct "
-                f"values and the limit is {MAX_BINS - 1:,}; set max_bins to a number."
+        def summarise_group(chosen: np.ndarray) -> Any:
+            reads = (table.read(slice(None), chosen) for table in tables)
+            block = self.backend.xp.concat(
+                [self.backend.readable(array[:, columns]) for array, columns in reads]
             )
-        return features, has_missing, *choose_edges(distinct, limit, is_categorical[features])
+            distinct = self.backend.distinct_values(
+                block, np.arange(len(rows)), np.arange(len(chosen)), units
+            )
+            return finish(chosen, distinct, int(units.sum()))
 
-    def assemble(self, parts: Iterable[Any], n_features: int, first: int = 0) -> Bins:
-        """Put (features, has_missing, n_bins, edges) parts in feature order."""
-        features, has_missing, counts, edges = (np.concatenate(field) for field in zip(*parts, strict=True))
-        in_order = np.argsort(features)
-        n_values = counts[in_order]
-        n_bins = np.maximum(n_values, 1)  # a feature that is always missing is a constant
-        placed = np.full(n_bins.sum(), np.inf)
-        placed[np.repeat(starts_of(n_bins)[features], counts) + places_in_runs(counts)] = edges
-        missing = has_missing[in_order].astype(np.int64) * (n_values > 0)
-        return Bins(placed, n_bins, missing, self.is_categorical(first, n_features))
+        return self.backend.map(summarise_group, self._groups(features, len(rows)))
 
-    def is_categorical(self, first: int, n_features: int) -> np.ndarray:
-        mask = np.zeros(n_features, dtype=bool)
-        mask[[f - first for f in self.categories if first <= f < first + n_features]] = True
-        return mask
+    def codes(self, bins: Bins) -> DenseCodes:
+        codes = self._empty_codes(int(bins.n_codes.max()))
+        for block, first, position in self._blocks():
+            own = bins.slice(first, first + block.shape[1])
+            self.backend.assign_codes(block, np.arange(block.shape[1]), own, codes, first, position)
+        return codes
 
-    def balanced_mass(self, rows: np.ndarray) -> np.ndarray:
-        """Return the rows' weights with every label's total made equal, so that none is hidden."""
-        labels = self.labels[rows]
-        weight = np.ones(len(rows)) if self.weight is None else self.weight[rows]
-        totals = np.bincount(labels, weight)
-        return weight / (totals[labels] * np.count_nonzero(totals))
+    def label_weights(self) -> np.ndarray:
+        counts = np.diff(self.order.label_start)
+        if self.weight is None:
+            return counts
+        return np.bincount(self.labels, self.weight * (to_host(self.order.position) >= 0), len(counts))
 
-    def _on_device(self, rows: np.ndarray) -> tuple[Array, Array]:
-        return self.backend.xp.asarray(rows), self.backend.xp.asarray(self.balanced_mass(rows))
+    def _tops(self) -> Iterator[tuple[Table, int]]:
+        return zip(
+            self.tables, accumulate((table.shape[0] for table in self.tables), initial=0), strict=False
+        )
 
-    @cached_property
-    def _sampled_rows(self) -> tuple[Array, Array]:
-        return self._on_device(self.order.sampled)
+    def _blocks(self) -> Iterator[tuple[Array, int, Array]]:
+        """Yield each block of each table, its first feature, and where its rows are stored."""
+        for table, top in self._tops():
+            first = 0
+            for block in table.blocks():
+                yield self.backend.in_reach(block), first, self.order.position[top : top + table.shape[0]]
+                first += block.shape[1]
 
-    @cached_property
-    def _all_rows(self) -> tuple[Array, Array]:
-        return self._on_device(np.flatnonzero(self.order.position >= 0))
+    def _empty_codes(self, n_codes: int) -> DenseCodes:
+        return self.backend.empty_codes(self.order.n_rows, self.tables[0].shape[1], n_codes)
 
-    @cached_property
-    def _position(self) -> Array:
-        return self.backend.xp.asarray(self.order.position)
+    def _survey(self, block: Array, position: Array) -> Survey:
+        return self.backend.few_values(block, position, self.plan.most_surveyed)
+
+    def _summarise(
+        self, block: Array, features: np.ndarray, from_all_rows: bool, finish: Finish
+    ) -> list[Any]:
+        rows, mass = self._rows_and_mass(from_all_rows)
+        groups = self._groups(features, len(rows))
+        whole = whole_mass(max(map(len, groups)))
+        units = (mass * whole).astype(np.int64)
+        return self.backend.map(
+            lambda chosen: finish(chosen, self.backend.distinct_values(block, rows, chosen, units), whole),
+            groups,
+        )
+
+    def _groups(self, features: np.ndarray, n_rows: int) -> list[np.ndarray]:
+        """Return runs of features that lie close enough to be read and sorted together."""
+        spans = features // max(1, self.backend.sort_cells // n_rows)
+        return np.split(features, np.flatnonzero(np.diff(spans)) + 1)
+
+    def _rows_and_mass(self, from_all_rows: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return rows for quantiles, and their mass: as much for each label, so that none is hidden."""
+        if from_all_rows not in self._chosen:
+            rows = np.flatnonzero(to_host(self.order.position) >= 0) if from_all_rows else self.order.sampled
+            labels, n_labels = self.labels[rows], len(self.order.label_start) - 1
+            weight = np.ones(len(rows)) if self.weight is None else self.weight[rows]
+            totals = np.bincount(labels, weight, n_labels)
+            shares = (totals > 0) / np.count_nonzero(totals) if self.label_mass is None else self.label_mass
+            self._chosen[from_all_rows] = rows, weight / totals[labels] * shares[labels]
+        return self._chosen[from_all_rows]

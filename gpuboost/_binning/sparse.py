@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuboost._binning.quantiles import Distinct, merge_equal
+from gpuboost._binning.plan import BinPlan, Edges, assemble
+from gpuboost._binning.quantiles import whole_mass
 from gpuboost._binning.row_order import RowOrder
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import SparseCodes
+from gpuboost._layout.distinct import Distinct, merge_equal
 from gpuboost._layout.runs import starts_of
 from gpuboost.backends.portable import Backend
 
@@ -24,25 +26,40 @@ def even_blocks(starts: np.ndarray) -> list[tuple[int, int]]:
     return list(pairwise(np.unique([0, *cuts, len(starts) - 1]).tolist()))
 
 
-def sparse_distinct(columns: Any, mass: np.ndarray, order: RowOrder) -> tuple[np.ndarray, Distinct]:
+def sparse_bins(matrix: Any, plan: BinPlan, rows: np.ndarray, shares: np.ndarray, backend: Backend) -> Bins:
+    """Return the bins of the given rows, each of which has a share of the mass."""
+    columns, is_categorical = matrix.tocsc(), plan.is_categorical(0, matrix.shape[1])
+    share_of = np.full(matrix.shape[0], -1.0)
+    share_of[rows] = shares
+
+    def edges_of(bounds: tuple[int, int]) -> Edges:
+        features, whole = np.arange(*bounds), whole_mass(bounds[1] - bounds[0])
+        has_missing, distinct = _distinct(columns[:, slice(*bounds)], share_of, len(rows), whole)
+        return plan.edges(features, has_missing, is_categorical[features], distinct, whole)
+
+    return assemble(backend.map(edges_of, even_blocks(columns.indptr)), is_categorical)
+
+
+def _distinct(columns: Any, mass: np.ndarray, n_rows: int, whole: int) -> tuple[np.ndarray, Distinct]:
     """Return which CSC columns have missing values, and their distinct values with the zeros."""
     n_features = columns.shape[1]
     feature = np.repeat(np.arange(n_features), np.diff(columns.indptr))
-    kept = order.position[columns.indices] >= 0
+    kept = mass[columns.indices] >= 0
     feature, values, weight = (
         feature[kept],
         columns.data[kept].astype(np.float64),
         mass[columns.indices[kept]],
     )
     has_missing = np.bincount(feature[np.isnan(values)], minlength=n_features) > 0
-    with_zeros = np.flatnonzero(np.bincount(feature, minlength=n_features) < order.n_rows)
+    with_zeros = np.flatnonzero(np.bincount(feature, minlength=n_features) < n_rows)
     zero_mass = np.maximum(1 - np.bincount(feature, weight, minlength=n_features)[with_zeros], 0)
     feature = np.concatenate([feature, with_zeros])
     values = np.concatenate([values, np.zeros(len(with_zeros))])
     by_value = np.argsort(values)  # then by feature: three times as fast as lexsort
     by_value = by_value[np.argsort(feature.astype(np.min_scalar_type(n_features))[by_value], kind="stable")]
     starts = starts_of(np.bincount(feature, minlength=n_features))
-    return has_missing, merge_equal(values[by_value], np.concatenate([weight, zero_mass])[by_value], starts)
+    units = (np.concatenate([weight, zero_mass])[by_value] * whole).astype(np.int64)
+    return has_missing, merge_equal(values[by_value], units, starts)
 
 
 def sparse_codes(

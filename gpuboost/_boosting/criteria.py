@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpuboost._arrays import Array, Namespace
+from gpuboost._arrays import Array, Namespace, elementwise
 
 TIE = 1e-12  # scores this close, as a share of the total weight, are equal
 TINY = 1e-300
@@ -19,13 +19,22 @@ TINY = 1e-300
 def _error(xp: Namespace, left: Array, total: Array, left_weight: Array | None) -> Array:
     """The weight that is classified rightly when each side votes for its heaviest class."""
     if left.shape[1] == 2:  # the same, less half the total, from the lead of one class over the other
-        half_lead = (total[:, 1, ...] - total[:, 0, ...]) * 0.5
-        lead = left[:, 1, ...] - left[:, 0, ...]
-        lead -= half_lead
-        return xp.maximum(xp.abs(lead), xp.abs(half_lead))
+        return _lead(xp, *_yes_and_no(left, total))
     score = xp.max(left, axis=1)
     score += xp.max(total - left, axis=1)
     return score
+
+
+def _yes_and_no(left: Array, total: Array) -> tuple[Array, ...]:
+    return left[:, 1, ...], left[:, 0, ...], total[:, 1, ...], total[:, 0, ...]
+
+
+@elementwise
+def _lead(xp: Namespace, yes: Array, no: Array, all_yes: Array, all_no: Array) -> Array:
+    half_lead = (all_yes - all_no) * 0.5
+    lead = yes - no
+    lead -= half_lead
+    return xp.maximum(xp.abs(lead), xp.abs(half_lead))
 
 
 def _gini(xp: Namespace, left: Array, total: Array, left_weight: Array | None) -> Array:
@@ -44,9 +53,13 @@ def _entropy(xp: Namespace, left: Array, total: Array, left_weight: Array | None
 
 def _normaliser(xp: Namespace, left: Array, total: Array, left_weight: Array | None) -> Array:
     """Minus Schapire and Singer's Z, for two classes."""
-    right = total - left
-    score = xp.sqrt(left[:, 0, ...] * left[:, 1, ...])
-    score += xp.sqrt(right[:, 0, ...] * right[:, 1, ...])
+    return _minus_z(xp, *_yes_and_no(left, total))
+
+
+@elementwise
+def _minus_z(xp: Namespace, yes: Array, no: Array, all_yes: Array, all_no: Array) -> Array:
+    score = xp.sqrt(no * yes)
+    score += xp.sqrt((all_no - no) * (all_yes - yes))
     score *= -2.0
     return score
 
@@ -55,16 +68,28 @@ def _fall_in_variance(
     xp: Namespace, left: Array, total: Array, left_weight: Array, weight: Array, lightest: float
 ) -> Array:
     """A side counts as weighing at least `lightest`, which keeps rounding from being divided by nothing."""
+    squares = xp.sum(
+        _squared_excess(xp, left, total, left_weight[:, None, ...], weight[:, None, ...]), axis=1
+    )
+    return _per_balance(xp, squares, left_weight, weight, lightest)
+
+
+@elementwise
+def _squared_excess(xp: Namespace, left: Array, total: Array, left_weight: Array, weight: Array) -> Array:
     # Centred on the node's mean, so that no large terms cancel.
-    excess = left_weight[:, None, ...] * (total / (weight[:, None, ...] + TINY))
+    excess = left_weight * (total / (weight + TINY))
     excess -= left
     excess *= excess
-    score = xp.sum(excess, axis=1)
+    return excess
+
+
+@elementwise
+def _per_balance(xp: Namespace, squares: Array, left_weight: Array, weight: Array, lightest: float) -> Array:
     balance = xp.maximum(weight - left_weight, lightest)
     balance *= xp.maximum(left_weight, lightest)
-    score /= balance
-    score *= weight
-    return score
+    squares /= balance
+    squares *= weight
+    return squares
 
 
 CLASS_SCORES = {"error": _error, "gini": _gini, "entropy": _entropy, "normaliser": _normaliser}

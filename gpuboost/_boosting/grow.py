@@ -13,14 +13,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost._arrays import Array, to_host
+from gpuboost._boosting.draws import ROOT_PATH, FeatureDraws, child_paths
 from gpuboost._boosting.rules import Leaves
 from gpuboost._boosting.split import Nodes, SplitSearch
-from gpuboost._boosting.weights import Weights
+from gpuboost._boosting.weights import Weights, weigh
 
 _BATCH_CELLS = 1 << 21  # bounds the histograms of the nodes that are searched together
 _KEPT_CELLS = 1 << 25  # bounds the histograms of a level that is kept for subtraction
 _LEAST_SKIPPED = 1000  # candidates of a node, to repay looking for the empty bins
-RESIDENT_DEPTH = 5  # down to here a GPU searches every node, which is cheaper than asking which are live
+_GPU_WHOLE_LEVELS = 5  # down to here a GPU searches every node, which is cheaper than asking which are live
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,7 @@ class Level(NamedTuple):
 
     parents: np.ndarray | None  # the leaves that were split; None for all
     splits: Array  # (n_parents, 4)
-    left: Array  # (n_parents, n_channels) int64
-    right: Array
+    halves: Array  # (2 * n_parents, n_channels) int64: the left halves, then the right ones
 
 
 class GrownTree(NamedTuple):
@@ -49,24 +49,34 @@ class GrownTree(NamedTuple):
 class TreeGrower:
     """Grows trees on the current weights, and leaves every row routed to its leaf."""
 
-    def __init__(self, search: SplitSearch, weights: Weights, settings: TreeSettings, seed: int) -> None:
-        self.search, self.weights, self.settings, self.seed = search, weights, settings, seed
+    def __init__(
+        self, search: SplitSearch, weights: Weights, settings: TreeSettings, seed: int, n_rounds: int
+    ) -> None:
+        self.search, self.weights, self.settings = search, weights, settings
         self.xp, self.rows, self.bins = search.xp, weights.rows, search.bins
         self._n_whole_levels = self._count_whole_levels()
-        self._splittable = np.flatnonzero(np.diff(self.bins.candidate_start))
+        self.has_fixed_shapes = (
+            self._n_whole_levels == settings.max_depth
+            and len(search.feature_blocks(self.rows.n_channels)) <= 1
+        )
+        self._draws, self._paths = None, [ROOT_PATH]
+        for _ in range(self._n_whole_levels):
+            self._paths.append(child_paths(self._paths[-1]))
+        if settings.n_drawn_features is not None:
+            self._draws = FeatureDraws(self.xp, self.bins, settings.n_drawn_features, seed, n_rounds)
+            self._uploaded_paths = [self.xp.asarray(paths) for paths in self._paths]
 
-    def fit(self, round_index: int) -> tuple[Leaves, GrownTree]:
-        weights = self.weights
-        if self.settings.n_drawn_features is not None:
-            # Seeded by round, so that a warm start draws what one long fit would.
-            self._rng = np.random.default_rng([self.seed, round_index])
-        self._scale = weights.with_counts(weights.scale, 1.0)
+    def fit(self) -> tuple[Leaves, GrownTree]:
+        weights, scale = self.weights, self.xp.asarray(self.weights.scale, copy=True)
+        if self._draws is not None:
+            self._draws.next_tree()
+        self._scale = weights.with_counts(scale, 1.0)
         levels, totals, counts = self._grow_whole_levels()
         if len(levels) < self.settings.max_depth:
             totals, counts = self._grow_live_nodes(levels, totals, counts)
         if weights.counts_rows:
             totals = totals[:, :-1]
-        return Leaves(totals, counts), GrownTree(levels, weights.scale)
+        return Leaves(totals, counts), GrownTree(levels, scale)
 
     def _grow_whole_levels(self) -> tuple[list[Level], Array, Array]:
         """Split every node of the top levels, in fixed shapes and with no wait for the device."""
@@ -74,13 +84,12 @@ class TreeGrower:
         totals, scale = histogram[:, 0][None, :], self._scale[None, :]
         levels: list[Level] = []
         while True:
-            nodes = Nodes(
-                planes, scale, xp.astype(totals, xp.float64) * scale, self._draw_features(planes.shape[0])
+            order = self._draws and self._draws.order(self._uploaded_paths[len(levels)])
+            nodes = Nodes(planes, scale, weigh(xp, totals, scale), order)
+            splits, totals = self.search.cells.cut(
+                histogram, planes, self.search.best(histogram, nodes, not levels)
             )
-            candidates = self.search.best(histogram, nodes, at_root=not levels)
-            splits, left = self.search.cells.cut(histogram, planes, candidates)
-            levels.append(Level(None, splits, left, totals - left))
-            totals = xp.concat([left, levels[-1].right])
+            levels.append(Level(None, splits, totals))
             counts = self.rows.split(None, splits, planes.shape[0])
             if len(levels) == self._n_whole_levels:
                 return levels, totals, counts
@@ -117,7 +126,7 @@ class TreeGrower:
     def _grow_live_nodes(self, levels: list[Level], totals: Array, counts: Array) -> tuple[Array, Array]:
         """Go on with only the nodes that can still be split, which the host picks once a level."""
         xp, totals, scale = self.xp, to_host(totals).copy(), to_host(self._scale)
-        live = np.arange(len(totals))
+        live, paths = np.arange(len(totals)), self._paths[-1].copy()
         while len(levels) < self.settings.max_depth:
             sizes = to_host(counts).sum(axis=1)
             live, row_shares = live[sizes[live] > 1], sizes / sizes.sum()
@@ -130,22 +139,30 @@ class TreeGrower:
                 break
             batch_of = np.cumsum(np.count_nonzero(totals[live], axis=1)) * self.bins.n_cells // _BATCH_CELLS
             batches = np.split(live, np.flatnonzero(np.diff(batch_of)) + 1)
-            found = [self._search_batch(batch, totals, scale, row_shares) for batch in batches]
+            found = [self._search_batch(batch, totals, scale, row_shares, paths) for batch in batches]
             splits, left = (np.concatenate(part) for part in zip(*found, strict=True))
             right = totals[live] - left
             is_split = right.any(axis=1)
             if not is_split.any():
                 break
             live, left, right = live[is_split], left[is_split], right[is_split]
-            levels.append(Level(live, xp.asarray(splits[is_split]), xp.asarray(left), xp.asarray(right)))
-            counts = self.rows.split(xp.asarray(live), levels[-1].splits, len(totals))
+            levels.append(Level(live, splits[is_split], np.concatenate([left, right])))
+            counts = self.rows.split(xp.asarray(live), xp.asarray(levels[-1].splits), len(totals))
             totals[live] = left
+            if self._draws is not None:
+                paths[live], right_paths = np.split(child_paths(paths[live]), 2)
+                paths = np.concatenate([paths, right_paths])
             live = np.concatenate([live, len(totals) + np.arange(len(live))])
             totals = np.concatenate([totals, right])
         return xp.asarray(totals), counts
 
     def _search_batch(
-        self, leaves: np.ndarray, totals: np.ndarray, scale: np.ndarray, row_shares: np.ndarray
+        self,
+        leaves: np.ndarray,
+        totals: np.ndarray,
+        scale: np.ndarray,
+        row_shares: np.ndarray,
+        paths: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the best splits of `leaves` and their left totals. Absent channels share plane 0."""
         xp, total = self.xp, totals[leaves]
@@ -157,19 +174,19 @@ class TreeGrower:
         histogram = self.rows.histogram(xp.asarray(plane_of), int(planes.max()) + 1)
 
         channels = np.argsort(present, axis=1, kind="stable")  # the present ones last
-        candidates, turn = np.empty(len(leaves), np.int64), self._draw_features(len(leaves))
+        candidates = np.empty(len(leaves), np.int64)
         for group, width, have_few_rows in self._group_alike(present, row_shares[leaves]):
             chosen = group[:, None], channels[group, -width:]
             nodes = Nodes(
                 xp.asarray(planes[chosen]),
                 xp.asarray(scale[chosen[1]]),
                 xp.asarray(total[chosen] * scale[chosen[1]]),
-                None if turn is None else xp.take(turn, xp.asarray(group), axis=0),
-                have_few_rows and turn is None,
+                self._draws and self._draws.order(xp.asarray(paths[leaves[group]])),
+                have_few_rows and self._draws is None,
             )
             candidates[group] = to_host(self.search.best(histogram, nodes, at_root=False))
-        splits, left = self.search.cells.cut(histogram, xp.asarray(planes), xp.asarray(candidates))
-        return to_host(splits), to_host(left)
+        splits, halves = self.search.cells.cut(histogram, xp.asarray(planes), xp.asarray(candidates))
+        return to_host(splits), to_host(halves)[: len(leaves)]
 
     def _group_alike(
         self, present: np.ndarray, row_shares: np.ndarray
@@ -186,21 +203,12 @@ class TreeGrower:
             group = np.flatnonzero((widths == width) & (is_small == have_few_rows))
             yield group[np.argsort(n_entries[group])] if have_few_rows else group, width, have_few_rows
 
-    def _draw_features(self, n_nodes: int) -> Array | None:
-        """Return each node's `Nodes.turn`, drawn from the features that are not constant."""
-        if self.settings.n_drawn_features is None:
-            return None
-        turn = np.zeros((n_nodes, self.bins.n_features), np.int64)
-        turns = np.arange(len(self._splittable)) + 1 - self.settings.n_drawn_features
-        turn[:, self._splittable] = self._rng.permuted(np.tile(turns, (n_nodes, 1)), axis=1)
-        return self.xp.asarray(turn)
-
     def _count_whole_levels(self) -> int:
         """Whole levels save passes over the rows, which pays while their histograms are the smaller."""
-        if self.settings.n_drawn_features is not None:
-            return 1  # the draws must not depend on the backend
         root_cells = self.rows.n_channels * self.bins.n_cells
-        most_cells, most_levels = max(_KEPT_CELLS, 4 * root_cells), RESIDENT_DEPTH
-        if not self.search.backend.is_resident:
-            most_cells, most_levels = min(most_cells, self.rows.n_additions // 2), 8
+        if self.search.backend.runs_ahead:
+            # The search takes a few times the memory of the histograms, and so does its graph.
+            most_cells, most_levels = self.search.backend.free_bytes() // 128, _GPU_WHOLE_LEVELS
+        else:
+            most_cells, most_levels = min(max(_KEPT_CELLS, 4 * root_cells), self.rows.n_additions // 2), 8
         return max(1, min(self.settings.max_depth, most_levels, (most_cells // root_cells).bit_length()))

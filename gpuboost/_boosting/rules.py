@@ -7,14 +7,15 @@ No rule reads a value back from the device, so a GPU can run many rounds ahead o
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost._arrays import Array, Namespace, first_true
+from gpuboost._arrays import Array, Namespace, elementwise, first_true
 from gpuboost._boosting.criteria import CLASS_SCORES, TIE, TINY, ClassCriterion, SquaredError
-from gpuboost._boosting.weights import ClassWeights, RowWeights
+from gpuboost._boosting.weights import ClassWeights, RowWeights, weigh
 from gpuboost.backends.base import Block, Rows
 
 _PERFECT_ERROR = 1e-3  # beyond outvoting the others, a perfect learner counts as one with this error
@@ -63,16 +64,17 @@ class ClassRule(ABC):
     def boost(self, weights: ClassWeights, leaves: Leaves) -> Verdict:
         """Judge a learner and update the weights."""
         xp = weights.xp
-        units = xp.astype(leaves.totals, xp.float64)
-        mass = units * weights.scale
+        mass = weigh(xp, leaves.totals, weights.scale)
         outputs = self.outputs(xp, mass) if leaves.outputs is None else leaves.outputs
         error, weight, failed = self.judge(xp, mass, outputs)
         factors = self.factors(xp, outputs * weight)
-        normaliser, squares = weights.multiply(units, self.rows_by_channel(xp, leaves.counts), factors)
+        normaliser, squares = weights.multiply(
+            leaves.totals, self.rows_by_channel(xp, leaves.counts), factors
+        )
         return Verdict(outputs, error, weight, failed, normaliser, squares)
 
     def factors(self, xp: Namespace, votes: Array) -> Array:
-        return xp.exp(xp.maximum(xp.minimum(self.exponents(xp, votes), LARGEST_EXPONENT), -LARGEST_EXPONENT))
+        return _capped_exp(xp, self.exponents(xp, votes))
 
     def rows_by_channel(self, xp: Namespace, counts: Array) -> Array:
         return counts
@@ -103,12 +105,45 @@ class ClassRule(ABC):
         """Return the log of each channel's loss under `votes`: one learner's, or a whole model's."""
 
 
-def _top_class(xp: Namespace, scores: Array, tolerance: Array | float = 0.0) -> Array:
-    """Return a mask of the first class in each row that is tied with the highest."""
-    top = xp.max(scores, axis=1, keepdims=True)
+@elementwise
+def _capped_exp(xp: Namespace, exponents: Array) -> Array:
+    return xp.exp(xp.maximum(xp.minimum(exponents, LARGEST_EXPONENT), -LARGEST_EXPONENT))
+
+
+def _top_class(xp: Namespace, scores: Array, tolerance: float = 0.0) -> Array:
+    """Return 1 for the first class in each row that is tied with the highest, and 0 for the others."""
+    is_tied = _is_near(xp, scores, xp.max(scores, axis=1, keepdims=True), tolerance)
+    return _indicator(xp, first_true(xp, is_tied)[:, None], xp.arange(scores.shape[1]))
+
+
+@elementwise
+def _is_near(xp: Namespace, scores: Array, top: Array, tolerance: float) -> Array:
     # A leaf that is lighter than the tolerance must still vote for a class that it holds.
-    tied = scores >= top - xp.minimum(xp.abs(top) * 0.5, tolerance)
-    return first_true(xp, tied, 1)[:, None] == xp.arange(scores.shape[1])
+    return scores >= top - xp.minimum(xp.abs(top) * 0.5, tolerance)
+
+
+@elementwise
+def _indicator(xp: Namespace, chosen: Array, classes: Array) -> Array:
+    return xp.astype(chosen == classes, xp.float64)
+
+
+@elementwise
+def _wrong_mass(xp: Namespace, mass: Array, is_right: Array) -> Array:
+    return mass - mass * is_right
+
+
+def _log_odds(xp: Namespace, error: Array, n_others: int = 1) -> Array:
+    return xp.log((xp.abs(1.0 - error) + TINY) / (error + TINY) * n_others)
+
+
+@elementwise
+def _against_chance(xp: Namespace, error: Array, learning_rate: float, n_others: int) -> tuple[Array, Array]:
+    return learning_rate * _log_odds(xp, error, n_others), error >= 1 - 1 / (n_others + 1) - TIE
+
+
+@elementwise
+def _below_mean(xp: Namespace, values: Array, total: Array, count: int) -> Array:
+    return total / count - values
 
 
 class Samme(ClassRule):
@@ -118,21 +153,17 @@ class Samme(ClassRule):
     cooling = 0.6
 
     def outputs(self, xp: Namespace, mass: Array) -> Array:
-        return xp.astype(_top_class(xp, mass, TIE), xp.float64)
+        return _top_class(xp, mass, TIE)
 
     def judge(self, xp: Namespace, mass: Array, outputs: Array) -> tuple[Array, Array, Array]:
-        error = xp.sum(mass - mass * outputs)
-        chance = 1 - 1 / max(self.n_labels, 2)
-        return error, self.learning_rate * self.log_odds(xp, error), error >= chance - TIE
-
-    def log_odds(self, xp: Namespace, error: Array) -> Array:
-        return xp.log((xp.abs(1.0 - error) + TINY) / (error + TINY) * max(self.n_labels - 1, 1))
+        error = xp.sum(_wrong_mass(xp, mass, outputs))
+        return error, *_against_chance(xp, error, self.learning_rate, max(self.n_labels - 1, 1))
 
     def exponents(self, xp: Namespace, votes: Array) -> Array:
-        return xp.sum(votes, axis=1, keepdims=True) / self.n_labels - votes
+        return _below_mean(xp, votes, xp.sum(votes, axis=1, keepdims=True), self.n_labels)
 
     def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
-        return earlier_spread + float(self.log_odds(np, _PERFECT_ERROR))
+        return earlier_spread + float(_log_odds(np, _PERFECT_ERROR, max(self.n_labels - 1, 1)))
 
 
 class RealRule(ClassRule):
@@ -169,7 +200,7 @@ class SammeR(RealRule):
         return (self.n_labels - 1) * (logs - xp.sum(logs, axis=1, keepdims=True) / self.n_labels)
 
     def is_right(self, xp: Namespace, outputs: Array) -> Array:
-        return _top_class(xp, outputs)
+        return _top_class(xp, outputs) > 0
 
     def exponents(self, xp: Namespace, votes: Array) -> Array:
         return votes / (1 - self.n_labels)
@@ -239,12 +270,12 @@ class R2:
         worst = reduce(xp.maximum, rows.map(_store_residuals, means))
         worst = xp.where(worst > ROUNDING_RESIDUAL, worst, xp.inf)  # a perfect learner's losses are 0
         error = sum(rows.map(_store_losses, self, worst)) / weights.total
-        weight = self.learning_rate * xp.log((xp.abs(1.0 - error) + TINY) / (error + TINY))
+        weight, failed = _against_chance(xp, error, self.learning_rate, 1)
         step = xp.maximum(xp.minimum(weight, LARGEST_EXPONENT), 0.0)
         most_growth = error + (1.0 - error) * xp.exp(-step)  # the exponential lies under its chord
-        squares = weights.multiply(_factors, (self, step), most_growth)
+        squares = weights.multiply(self.factors, step, most_growth)
         outputs = means[:, None] * self.radius + self.centre
-        return Verdict(outputs, error, weight, error >= 0.5 - TIE, xp.ones_like(error), squares)
+        return Verdict(outputs, error, weight, failed, xp.ones_like(error), squares)
 
     def scaled(self, values: Array) -> Array:
         return (values - self.centre) / (self.radius or 1.0)
@@ -257,27 +288,34 @@ class R2:
     def exponents(self, losses: Array, weight: Array) -> Array:
         return (losses - 1.0) * weight
 
+    def factors(self, xp: Namespace, losses: Array, weight: Array) -> Array:
+        return xp.exp(self.exponents(losses, weight))
+
     def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
         # Over half of all the weight makes it the median; a mean needs nearly all.
         return earlier_spread * (1.0 if self.aggregate == "median" else 1e7) + 1.0
 
 
 def _store_residuals(xp: Namespace, block: Block, means: Array) -> Array:
-    residual = xp.take(means, block.leaf)
-    residual -= block.target
-    block.scratch[...] = xp.abs(residual)
+    _write_distance(xp, block.scratch, xp.take(means, block.leaf), block.target)
     return xp.max(block.scratch)
 
 
+@elementwise
+def _write_distance(xp: Namespace, out: Array, values: Array, target: Array) -> None:
+    values -= target
+    out[...] = xp.abs(values)
+
+
 def _store_losses(xp: Namespace, block: Block, rule: R2, worst: Array) -> Array:
-    relative = block.scratch
-    relative *= 1 / worst
-    relative[...] = losses = rule.losses(xp, relative)
-    return xp.sum(losses * block.weights[0, :])
+    return xp.sum(_write_losses(xp, rule.losses, block.scratch, block.weights[0, :], 1 / worst))
 
 
-def _factors(xp: Namespace, block: Block, rule: R2, step: Array) -> Array:
-    return xp.exp(rule.exponents(block.scratch, step))
+@elementwise
+def _write_losses(xp: Namespace, losses_of: Callable, residual: Array, weight: Array, scale: Array) -> Array:
+    residual *= scale
+    residual[...] = losses = losses_of(xp, residual)
+    return losses * weight
 
 
 def make_class_rule(algorithm: str, n_classes: int, learning_rate: float = 1.0) -> ClassRule:

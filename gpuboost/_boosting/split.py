@@ -1,18 +1,20 @@
 """The split search, against the array API: histograms -> the score matrix -> the best candidate.
 
-Nothing here waits for the device unless the matrix is taken in blocks or features are drawn.
+Nothing here waits for the device unless the matrix is taken in blocks.
 """
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property, partial, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost._arrays import Array, Namespace, first_true
+from gpuboost._arrays import Array, Namespace, elementwise, first_true, map_arrays
 from gpuboost._boosting.criteria import TIE, Criterion
+from gpuboost._boosting.draws import NEVER_DRAWN
 from gpuboost._layout.bins import Bins
 from gpuboost.backends.portable import Backend
 
@@ -26,7 +28,7 @@ class Nodes(NamedTuple):
     planes: Array  # (n_nodes, n_channels): which planes of the histogram are the node's
     scale: Array  # (n_nodes, n_channels): the weight of one unit of the plane
     total: Array  # (n_nodes, n_channels): the node's weight
-    turn: Array | None  # (n_nodes, n_features): when each feature is drawn; those up to 0 may be used
+    draw_order: Array | None  # (n_nodes, n_features): see `FeatureDraws.order`
     have_few_rows: bool = False  # whether most of their bins are empty
 
 
@@ -34,9 +36,17 @@ class Scores(NamedTuple):
     values: Array  # (n_nodes, n_scored)
     places: Array | None  # (n_nodes, n_scored): which candidates of a run those are, if not all
 
-    def first_reaching(self, xp: Namespace, least: Array | float) -> Array:
-        first = first_true(xp, self.values >= least, 1)
+    def first_tied(self, xp: Namespace, lowest_tied: Callable[[Array], Array], best: Array) -> Array:
+        first = first_true(xp, _is_tied(xp, lowest_tied, self.values, best[:, None]))
         return first if self.places is None else xp.take_along_axis(self.places, first[:, None], axis=1)[:, 0]
+
+
+@elementwise
+def _is_tied(xp: Namespace, lowest_tied: Callable[[Array], Array], scores: Array, best: Array) -> Array:
+    return scores >= lowest_tied(best)
+
+
+_ScoresOf = Callable[[tuple[int, int]], Scores]  # of a run of features
 
 
 class SplitSearch:
@@ -66,12 +76,14 @@ class SplitSearch:
         if group >= n_nodes:
             return self._best_in_group(histogram, nodes, at_root)
 
-        def search(first: int) -> Array:
-            rows = slice(first, min(first + group, n_nodes))
-            arrays = {name: a[rows, :] for name, a in nodes._asdict().items() if hasattr(a, "shape")}
-            return self._best_in_group(histogram, nodes._replace(**arrays), at_root)
+        winners = xp.empty(n_nodes, dtype=xp.int64)
 
-        return xp.concat(self.backend.map(search, range(0, n_nodes, group)))
+        def search(first: int) -> None:
+            rows = slice(first, min(first + group, n_nodes))
+            winners[rows] = self._best_in_group(histogram, map_arrays(lambda a: a[rows, :], nodes), at_root)
+
+        self.backend.map(search, range(0, n_nodes, group))
+        return winners
 
     def scores(self, histogram: Array, nodes: Nodes, features: tuple[int, int], at_root: bool) -> Scores:
         """Return the scores of every threshold of a run of features."""
@@ -87,20 +99,20 @@ class SplitSearch:
         if self.min_leaf_weight or not (at_root or masks):
             weight, least = criterion.weight(xp, left), max(self.min_leaf_weight - TIE, 0.0)
             masks.append((weight > least) & (weight < criterion.weight(xp, total) * (1 - 1e-14) - least))
-        if nodes.turn is not None:
-            masks.append(self._turns(nodes.turn, features) <= 0)
         scores = criterion.score(xp, left, total, weight)
         for usable in masks:
             scores = xp.where(usable, scores, _UNUSABLE)
         return Scores(scores, places)
 
     def _best_in_group(self, histogram: Array, nodes: Nodes, at_root: bool) -> Array:
-        xp, criterion = self.xp, self.criterion
-        best, winner = self._best_allowed(histogram, nodes, at_root)
-        if nodes.turn is not None:
-            best, winner = self._draw_on(histogram, nodes, at_root, best, winner)
-        elif at_root and self.min_samples_leaf == 1 and not self.min_leaf_weight:
-            return winner
+        xp, criterion, blocks = self.xp, self.criterion, self.feature_blocks(nodes.planes.shape[1])
+        scores_of = partial(self.scores, histogram, nodes, at_root=at_root)
+        if nodes.draw_order is not None:
+            best, winner = self._best_drawn(scores_of if blocks[1:] else cache(scores_of), blocks, nodes)
+        else:
+            best, winner = self._best_of(scores_of, blocks)
+            if at_root and self.min_samples_leaf == 1 and not self.min_leaf_weight:
+                return winner
         worthwhile = best > (_UNUSABLE if at_root or criterion.least_gain is None else criterion.least_gain)
         if not at_root:
             worthwhile &= criterion.is_mixed(xp, self._weights_of(nodes))
@@ -109,47 +121,46 @@ class SplitSearch:
     def _weights_of(self, nodes: Nodes) -> Array:
         return nodes.total[:, :-1] if self.min_samples_leaf > 1 else nodes.total
 
-    def _best_allowed(self, histogram: Array, nodes: Nodes, at_root: bool) -> tuple[Array, Array]:
-        xp, blocks = self.xp, self._feature_blocks(nodes.planes.shape[1])
+    def _best_of(self, scores_of: _ScoresOf, blocks: list[tuple[int, int]]) -> tuple[Array, Array]:
         if len(blocks) > 1:
-            return self._best_in_blocks(histogram, nodes, blocks, at_root)
-        scores = self.scores(histogram, nodes, blocks[0], at_root)
-        best = xp.max(scores.values, axis=1)
-        return best, scores.first_reaching(xp, self.criterion.lowest_tied(best)[:, None])
+            return self._best_in_blocks(scores_of, blocks)
+        scores = scores_of(blocks[0])
+        best = self.xp.max(scores.values, axis=1)
+        return best, scores.first_tied(self.xp, self.criterion.lowest_tied, best)
 
-    def _draw_on(
-        self, histogram: Array, nodes: Nodes, at_root: bool, best: Array, winner: Array
+    def _best_drawn(
+        self, scores_of: _ScoresOf, blocks: list[tuple[int, int]], nodes: Nodes
     ) -> tuple[Array, Array]:
-        """Where the drawn features gain nothing, draw up to the first that does."""
+        """Where the drawn features gain nothing, draw on up to the first that does."""
         xp, criterion, total = self.xp, self.criterion, self._weights_of(nodes)[:, :, None]
         gaining = criterion.score(xp, 0 * total, total) + _CLEAR_GAIN * criterion.weight(xp, total)
-        if xp.all(best > gaining[:, 0]):
-            return best, winner
 
-        def first_gaining(features: tuple[int, int]) -> Array:
-            scores = self.scores(histogram, nodes._replace(turn=None), features, at_root).values
-            return xp.min(
-                xp.where(scores > gaining, self._turns(nodes.turn, features), self.bins.n_features), axis=1
-            )
+        def order_of(features: tuple[int, int]) -> Array:
+            first, last = (int(self.bins.candidate_start[f]) for f in features)
+            return xp.take(nodes.draw_order, self._candidate_features[first:last], axis=1)
 
-        turns = xp.stack(self.backend.map(first_gaining, self._feature_blocks(nodes.planes.shape[1])))
-        later = xp.maximum(xp.min(turns, axis=0), 0)[:, None]
-        return self._best_allowed(histogram, nodes._replace(turn=nodes.turn - later), at_root)
+        def up_to(last: Array | int) -> _ScoresOf:
+            return lambda run: Scores(xp.where(order_of(run) <= last, scores_of(run).values, _UNUSABLE), None)
 
-    def _turns(self, turn: Array, features: tuple[int, int]) -> Array:
-        first, last = (int(self.bins.candidate_start[f]) for f in features)
-        return self.xp.take(turn, self._candidate_features[first:last], axis=1)
+        if not self.backend.runs_ahead:
+            best, winner = self._best_of(up_to(0), blocks)
+            if xp.all(best > gaining[:, 0]):
+                return best, winner
 
-    def _best_in_blocks(
-        self, histogram: Array, node: Nodes, blocks: list[tuple[int, int]], at_root: bool
-    ) -> tuple[Array, Array]:
+        def first_gaining(run: tuple[int, int]) -> Array:
+            return xp.min(xp.where(scores_of(run).values > gaining, order_of(run), NEVER_DRAWN), axis=1)
+
+        last = xp.maximum(reduce(xp.minimum, self.backend.map(first_gaining, blocks)), 0)
+        return self._best_of(up_to(last[:, None]), blocks)
+
+    def _best_in_blocks(self, scores_of: _ScoresOf, blocks: list[tuple[int, int]]) -> tuple[Array, Array]:
         """Search one node's matrix in cache-sized blocks, keeping those that could hold the winner."""
         xp, lowest_tied = self.xp, self.criterion.lowest_tied
         leader = _UNUSABLE  # threads may leave it too low, which only keeps more blocks
 
         def visit(features: tuple[int, int]) -> tuple[float, Scores | None]:
             nonlocal leader
-            scores = self.scores(histogram, node, features, at_root)
+            scores = scores_of(features)
             top = float(xp.max(scores.values))
             leader = max(leader, top)
             return top, scores if top >= min(leader, lowest_tied(leader)) else None
@@ -158,9 +169,10 @@ class SplitSearch:
         best = max(tops)
         block = next(b for b, top in enumerate(tops) if top >= min(best, lowest_tied(best)))
         first = int(self.bins.candidate_start[blocks[block][0]])
-        return xp.full(1, best), first + kept[block].first_reaching(xp, lowest_tied(best))
+        highest = xp.full(1, best)
+        return highest, first + kept[block].first_tied(xp, lowest_tied, highest)
 
-    def _feature_blocks(self, n_channels: int) -> list[tuple[int, int]]:
+    def feature_blocks(self, n_channels: int) -> list[tuple[int, int]]:
         if n_channels not in self._blocks:
             starts, n_candidates = self.bins.candidate_start, self.bins.n_candidates
             n_blocks = -(-n_channels * n_candidates // self.backend.search_cells)

@@ -11,16 +11,25 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuboost._arrays import Array, Namespace, to_host
-from gpuboost.backends.base import LEAST_WEIGHT, Block, Rows
+from gpuboost._arrays import Array, Namespace, elementwise, to_host
+from gpuboost._layout.scalars import LEAST_WEIGHT
+from gpuboost.backends.base import Block, Rows
 
 # A channel's total stays in this range: precise enough for ties, with room to grow in an int64.
 _LOWEST_TOTAL, _FRESH_TOTAL, _HIGHEST_TOTAL = 2.0**55, 2.0**57, 2.0**61.9
 _LEAST_SCALE = 1e-200
 
 
+@elementwise
+def weigh(xp: Namespace, units: Array, scale: Array) -> Array:
+    return xp.astype(units, xp.float64) * scale
+
+
 class Weights:
-    """The histogram of all rows, (n_channels, n_cells), and the weight of a unit in each channel."""
+    """The histogram of all rows, (n_channels, n_cells), and the weight of a unit in each channel.
+
+    A round writes them in place, so that a GPU can replay it.
+    """
 
     histogram: Array
     scale: Array  # (n_channels,), without the channel that counts rows
@@ -37,8 +46,8 @@ class Weights:
             return per_channel
         return self.xp.concat([per_channel, self.xp.full_like(per_channel[..., :1], fill)], axis=-1)
 
-    def _add_up_all_rows(self) -> None:
-        self.histogram = self.rows.histogram(None, self.rows.n_channels)
+    def fresh_histogram(self) -> Array:
+        return self.rows.histogram(None, self.rows.n_channels)
 
 
 class ClassWeights(Weights):
@@ -53,7 +62,7 @@ class ClassWeights(Weights):
             totals[channel_of[:, label]] += to_host(sums)
         unit = np.exp2(np.round(np.log2(totals))) / _FRESH_TOTAL
         rows.map(_divide_lanes, xp.asarray(unit[channel_of]))
-        self._add_up_all_rows()
+        self.histogram = self.fresh_histogram()
         self.scale = xp.asarray(unit / (unit * to_host(self.histogram[:n_channels, 0])).sum())
 
     def multiply(self, units: Array, counts: Array, factors: Array) -> tuple[Array, Array]:
@@ -63,16 +72,31 @@ class ClassWeights(Weights):
         goes into its scale, so only the rows of the other leaves change.
         """
         xp = self.xp
-        grown = xp.sum(units * factors, axis=0)
-        common = xp.take(
-            xp.reshape(factors.T, (-1,)), xp.argmax(counts, axis=0) + self._channels * counts.shape[0]
-        )
-        total = grown / common
-        common = xp.where((total > _LOWEST_TOTAL) & (total < _HIGHEST_TOTAL), common, grown / _FRESH_TOTAL)
-        normaliser = xp.sum(grown * self.scale)
-        self.scale = xp.maximum(self.scale * (common / normaliser), _LEAST_SCALE)
+        grown = xp.sum(weigh(xp, units, factors), axis=0)
+        places = _flat_places(xp, xp.argmax(counts, axis=0), factors.shape[1], self._channels)
+        common, losses = _within_range(xp, xp.take(xp.reshape(factors, (-1,)), places), grown, self.scale)
+        normaliser = xp.sum(losses)
+        _rescale(xp, self.scale, common, normaliser)
         changes, scale = self.with_counts(factors / common, 1.0), self.with_counts(self.scale, 0.0)
         return normaliser, self.rows.reweight(changes, scale, self.histogram)
+
+
+@elementwise
+def _flat_places(xp: Namespace, row: Array, n_columns: int, column: Array) -> Array:
+    return row * n_columns + column
+
+
+@elementwise
+def _within_range(xp: Namespace, common: Array, grown: Array, scale: Array) -> tuple[Array, Array]:
+    """Return a common factor that keeps each channel's total in range, and the channel's new weight."""
+    total = grown / common
+    fits = (total > _LOWEST_TOTAL) & (total < _HIGHEST_TOTAL)
+    return xp.where(fits, common, grown / _FRESH_TOTAL), grown * scale
+
+
+@elementwise
+def _rescale(xp: Namespace, scale: Array, common: Array, normaliser: Array) -> None:
+    scale[...] = xp.maximum(scale * (common / normaliser), _LEAST_SCALE)
 
 
 class RowWeights(Weights):
@@ -80,20 +104,25 @@ class RowWeights(Weights):
 
     def __init__(self, xp: Namespace, rows: Rows) -> None:
         super().__init__(xp, rows, 2, 2)
-        self.total = sum(sums[0] for _, sums in rows.map(_lane_sums, 1))
-        self.multiply(_one, (), 1.0)
+        self.total = xp.asarray(sum(sums[0] for _, sums in rows.map(_lane_sums, 1)), copy=True)
+        self.scale = xp.empty(2, dtype=xp.float64)
+        self.histogram = None
+        self.multiply(_one, 0.0, 1.0)
 
-    def multiply(self, factors_of: Callable[..., Array], arguments: tuple, most_growth: Array) -> Array:
-        """Multiply by `factors_of(xp, block, *arguments)`; return the sum of squared normalised weights.
+    def multiply(self, factor_of: Callable[..., Array], argument: Array, most_growth: Array) -> Array:
+        """Multiply by `factor_of(xp, block.scratch, argument)`; return the sum of squared normalised weights.
 
         `most_growth` bounds the factor by which the total weight changes.
         """
         xp = self.xp
         gain = _HIGHEST_TOTAL / (self.total * most_growth)
-        totals, squares = zip(*self.rows.map(_multiply_rows, factors_of, arguments, gain), strict=True)
-        self.total = sum(totals)
-        self._add_up_all_rows()
-        self.scale = xp.ones(2, dtype=xp.float64) / xp.astype(self.histogram[0, 0], xp.float64)
+        totals, squares = zip(*self.rows.map(_multiply_rows, factor_of, argument, gain), strict=True)
+        self.total[...] = sum(totals)
+        if self.histogram is None:
+            self.histogram = self.fresh_histogram()
+        else:
+            self.histogram[...] = self.fresh_histogram()
+        self.scale[...] = 1.0 / xp.astype(self.histogram[0, 0], xp.float64)
         return sum(squares) / self.total / self.total
 
 
@@ -102,19 +131,35 @@ def _lane_sums(xp: Namespace, block: Block, n_lanes: int) -> tuple[int, Array]:
 
 
 def _divide_lanes(xp: Namespace, block: Block, unit: Array) -> None:
-    block.weights[: unit.shape[0], :] /= unit[:, block.label][:, None]
+    weights = block.weights[: unit.shape[0], :]
+    weights /= unit[:, block.label][:, None]
 
 
-def _one(xp: Namespace, block: Block) -> float:
+def _one(xp: Namespace, scratch: Array, argument: float) -> float:
     return 1.0
 
 
 def _multiply_rows(
-    xp: Namespace, block: Block, factors_of: Callable[..., Array], arguments: tuple, gain: Array
+    xp: Namespace, block: Block, factor_of: Callable[..., Array], argument: Array, gain: Array
 ) -> tuple[Array, Array]:
     weight, weighted_target = block.weights[0, :], block.weights[1, :]  # views
+    squares = _multiply(xp, factor_of, weight, weighted_target, block.target, block.scratch, argument, gain)
+    return xp.sum(weight), xp.sum(squares)
+
+
+@elementwise
+def _multiply(
+    xp: Namespace,
+    factor_of: Callable[..., Array],
+    weight: Array,
+    weighted_target: Array,
+    target: Array,
+    scratch: Array,
+    argument: Array,
+    gain: Array,
+) -> Array:
     weight *= gain
-    weight *= factors_of(xp, block, *arguments)
+    weight *= factor_of(xp, scratch, argument)
     weight += LEAST_WEIGHT
-    weighted_target[...] = weight * block.target
-    return xp.sum(weight), xp.sum(weight * weight)
+    weighted_target[...] = weight * target
+    return weight * weight

@@ -12,7 +12,7 @@ from sklearn.utils import _safe_indexing, check_array
 
 from gpuboost._arrays import to_host
 from gpuboost._boosting.rules import R2, RealMH, Rule, Samme
-from gpuboost._ensemble.scoring import integer_weights
+from gpuboost._ensemble.scoring import OnStages, integer_weights
 from gpuboost._inputs.read import Reader, match_columns
 from gpuboost._inputs.schema import Schema
 from gpuboost._inputs.sources import open_frame
@@ -125,6 +125,11 @@ class ForeignScorer:
                 [leaves, *(tree.apply(table.data) for tree in self.estimators[1:])], dtype=np.int32
             )
         raise ValueError(f"apply needs one tree in each round, but this model boosts {type(first).__name__}.")
+
+    def map_stages(self, table: ForeignTable, first: int, of_medians: bool, function: OnStages) -> list[Any]:
+        if of_medians:
+            return [function(slice(None), iter([self.medians(table, first, len(self.weights))[None]]))]
+        return [function(slice(None), (sums[:, None] for sums in self.staged_sums(table, first)))]
 
     def medians(self, table: ForeignTable, first: int, last: int) -> np.ndarray:
         values = [

@@ -14,7 +14,7 @@ from gpuboost._arrays import Array, namespace_of, on_device_of
 from gpuboost._boosting.rules import R2, Rule, make_class_rule
 from gpuboost._ensemble.foreign import Estimators, ForeignScorer
 from gpuboost._ensemble.forest import Forest
-from gpuboost._ensemble.scoring import ForestScorer
+from gpuboost._ensemble.scoring import ForestScorer, OnStages
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
 from gpuboost.backends import cpu_backend, cuda_backend
@@ -55,6 +55,7 @@ class Model:
     device: str = "cpu"  # where it was fitted
     seed: int | None = None  # of the fit's random draws, if it made any
     n_jobs: int | None = None  # for prediction; not saved
+    scores_on: str = "cpu"  # where rows from the host are scored: during a fit, on its device
 
     def __len__(self) -> int:
         return len(self.learners)
@@ -102,8 +103,8 @@ class Model:
 
     def backend(self, table: Any) -> Backend:
         """Rows are scored where they live."""
-        if table.device != "cpu":
-            return cuda_backend(table.device)
+        if (device := self.scores_on if table.device == "cpu" else table.device) != "cpu":
+            return cuda_backend(device)
         return cpu_backend(1e5 + table.shape[0] * self._work_per_row, self.n_jobs)
 
     def scorer(self, table: Any) -> Any:
@@ -123,6 +124,21 @@ class Model:
     def staged_votes(self, table: Any, first: int = 0) -> Iterator[Array]:
         """Yield the votes after each round from `first` on; a later step may overwrite them."""
         return (sums.T for sums in self.scorer(table).staged_sums(table, first))
+
+    def map_stages(self, table: Any, first: int, function: OnStages) -> list[Any]:
+        """Return `function` of each block of rows and its predictions after each round from `first` on."""
+
+        def of_means(rows: slice, runs: Iterator[Array]) -> Any:
+            def means(top: int = first) -> Iterator[Array]:
+                for sums in runs:
+                    totals, top = self.total_weights[top : top + sums.shape[1], None], top + sums.shape[1]
+                    yield sums / namespace_of(sums).asarray(totals)
+
+            return function(rows, means())
+
+        averages = self.classes is None and self.aggregate == "mean"
+        of_medians = self.classes is None and not averages
+        return self.scorer(table).map_stages(table, first, of_medians, of_means if averages else function)
 
     def decision(self, votes: Array, n_rounds: int) -> Array:
         """Rescale votes as scikit-learn's `decision_function` does."""

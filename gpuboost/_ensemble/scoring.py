@@ -19,6 +19,10 @@ from gpuboost.backends.portable import Backend
 _MOST_STEP_VALUES = 1 << 24
 
 
+# Takes some rows, and their (n_outputs, n_stages, n_rows) predictions, a run of stages at a time.
+OnStages = Callable[[slice, Iterator[Array]], Any]
+
+
 def integer_weights(weights: np.ndarray) -> np.ndarray:
     """Return learner weights as integers, so that a median does not depend on the order of a sum."""
     return np.maximum(np.rint(weights / weights.sum() * 2.0**60), 1).astype(np.int64)
@@ -58,7 +62,7 @@ class ForestScorer:
             return codes, sums
 
         with self.backend.activated():
-            blocks = self.backend.map(start, self._row_blocks(table))
+            blocks = self.backend.map(start, _even_blocks(table.shape[0], self._block_rows))
             # Blocks shrink as a model grows, so going on with them would make each stage dearer.
             codes, sums = (self.xp.concat(parts, axis=1) for parts in zip(*blocks, strict=True))
             del blocks
@@ -67,6 +71,32 @@ class ForestScorer:
             with self.backend.activated():
                 self.backend.add_trees(codes, self._weighted, tree, tree + 1, sums)
             yield sums
+
+    def map_stages(self, table: Table, first: int, of_medians: bool, function: OnStages) -> list[Any]:
+        """Return `function` of each block of rows and its sums or medians, from stage `first` on."""
+        backend, n_trees, cells = self.backend, len(self.forest), self.backend.stage_cells
+
+        def stages(codes: Array) -> Iterator[Array]:
+            step = max(1, cells // (self.n_outputs * codes.shape[1]))
+            if of_medians:  # all at once, since each starts from the one before
+                trees, weights, ranked = self._ranked
+                medians = backend.tree_medians(codes, trees, weights, first, ranked)[None, ...]
+                yield from (
+                    medians[:, top : min(top + step, n_trees - first), :]
+                    for top in range(0, n_trees - first, step)
+                )
+                return
+            sums = self.xp.zeros((self.n_outputs, codes.shape[1]), dtype=self.xp.float64)
+            if first:
+                backend.add_trees(codes, self._weighted, 0, first, sums)
+            for top in range(first, n_trees, step):
+                yield backend.add_stages(codes, self._weighted, top, min(top + step, n_trees), sums)
+
+        width = n_trees if of_medians else 16 * self.n_outputs
+        most_rows = max(256, backend.predict_cells // (width + len(self.features) // 8))
+        with backend.activated():
+            blocks = _even_blocks(table.shape[0], most_rows)
+            return backend.map(lambda rows: function(rows, stages(self.codes(table, rows))), blocks)
 
     def medians(self, table: Table, first: int, last: int) -> Array:
         """Return (last - first, n_rows): the weighted median of trees 0 to t, for t in that range."""
@@ -84,7 +114,7 @@ class ForestScorer:
     def codes(self, table: Table, rows: slice) -> Array:
         """Return (n_used_features, n_rows); 0 is missing."""
         block, columns = table.read(rows, self.features)
-        block = self.backend.readable(block)
+        block = self.backend.in_reach(block)
         codes = self.backend.empty_codes(block.shape[0], len(columns), self._n_codes, width=1)
         self.backend.assign_codes(block, columns, self.bins, codes, 0, None)
         return codes.panels[:, :, 0]
@@ -101,13 +131,10 @@ class ForestScorer:
         with self.backend.activated():
             if table.shape[0] <= self._block_rows:
                 return score(self.codes(table, slice(None)))
-            parts = self.backend.map(lambda rows: score(self.codes(table, rows)), self._row_blocks(table))
+            parts = self.backend.map(
+                lambda rows: score(self.codes(table, rows)), _even_blocks(table.shape[0], self._block_rows)
+            )
             return namespace_of(parts[0]).concat(parts, axis=axis)
-
-    def _row_blocks(self, table: Table) -> list[slice]:
-        n_rows = table.shape[0]
-        n_blocks = 1 << ((n_rows - 1) // self._block_rows).bit_length()  # shared evenly among threads
-        return [slice(n_rows * b // n_blocks, n_rows * (b + 1) // n_blocks) for b in range(n_blocks)]
 
     def _coded(self, column: np.ndarray, value: np.ndarray) -> CodedTrees:
         arrays = self.forest.tree_start, self.forest.depth, self.tests, column, value
@@ -164,6 +191,11 @@ class ForestScorer:
             add(node, sign, first + low, np.minimum(first + high + 1, end))
             add(node, sign, first, first + (also < low))
         return self.xp.asarray(start), self.xp.asarray(np.cumsum(rises[:-1], axis=0))
+
+
+def _even_blocks(n_rows: int, most_rows: int) -> list[slice]:
+    n_blocks = 1 << ((n_rows - 1) // most_rows).bit_length()  # shared evenly among threads
+    return [slice(n_rows * b // n_blocks, n_rows * (b + 1) // n_blocks) for b in range(n_blocks)]
 
 
 def _code_splits(forest: Forest) -> tuple[np.ndarray, Bins, np.ndarray]:

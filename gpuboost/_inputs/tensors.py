@@ -39,6 +39,11 @@ def is_tensor(data: Any) -> bool:
     return hasattr(type(data), "__dlpack__") or hasattr(data, "__cuda_array_interface__")
 
 
+def leave_gpu(data: Any) -> Any:
+    """Return `data`, or its copy on the host if it is on a GPU."""
+    return data if isinstance(data, np.ndarray) or _gpu_of(data) is None else to_host(as_array(data))
+
+
 def return_like(result: Array, X: Any, writable: bool = False) -> Array:
     """Return `result` in the library and on the GPU of `X`, or in NumPy if `X` is on the host."""
     if isinstance(X, np.ndarray) or not is_tensor(X):

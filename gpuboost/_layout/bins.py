@@ -9,7 +9,8 @@ A *candidate* is one way to split on a feature: after each bin, or on each categ
 over if there are missing values (sent right, then left). Candidates are numbered by feature and
 then by threshold, which is the order that breaks ties.
 
-A chosen *split* is four integers: feature, lowest and highest code that go left, missing side.
+A chosen *split* is four integers: the feature, the lowest and highest code that go left, and
+one more code that does: 0 to take missing values along, or a negative number for none.
 """
 
 from __future__ import annotations
@@ -21,8 +22,10 @@ from functools import cached_property
 import numpy as np
 
 from gpuboost._layout.runs import places_in_runs, starts_of
+from gpuboost._layout.scalars import split_of
 
-MISSING_RIGHT, MISSING_LEFT, MISSING_UNSEEN = 0, 1, 2
+MISSING_LEFT, MISSING_RIGHT, MISSING_UNSEEN = 0, -1, -2
+FIRST_CELL, FIRST_CANDIDATE, N_CODES, HAS_MISSING, IS_CATEGORICAL = range(5)  # the columns of `Bins.table`
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +83,11 @@ class Bins:
     def n_candidates(self) -> int:
         return int(self.candidate_start[-1])
 
+    def table(self) -> np.ndarray:
+        """Return the layout for kernels: a row for each feature, and a last one with the two ends."""
+        per_feature = np.pad([self.n_codes, self.has_missing, self.is_categorical], ((0, 0), (0, 1)))
+        return np.stack([self.cell_start, self.candidate_start, *per_feature], axis=1)
+
     def candidate_features(self) -> np.ndarray:
         return np.repeat(np.arange(self.n_features), np.diff(self.candidate_start))
 
@@ -87,10 +95,9 @@ class Bins:
         """Return the split of every candidate, and a last one that sends every row left."""
         feature = self.candidate_features()
         place = places_in_runs(np.diff(self.candidate_start))
-        missing = self.has_missing[feature]
-        high = (place >> missing) + missing
-        low = np.where(self.is_categorical[feature], high, missing)
-        splits = np.stack([feature, low, high, place & missing], axis=1)
+        splits = np.stack(
+            [feature, *split_of(place, self.has_missing[feature], self.is_categorical[feature])], 1
+        )
         return np.concatenate([splits, [[0, 0, self.n_codes[0] - 1, MISSING_RIGHT]]])
 
     def edge_of(self, feature: np.ndarray, code: np.ndarray) -> np.ndarray:

@@ -28,14 +28,14 @@ class SparseCodes(NamedTuple):
 
 
 class RowData(NamedTuple):
-    """The training rows in stored order. Arrays other than the codes are on the host."""
+    """The training rows in stored order. Per-row arrays are on the host or on the device already."""
 
     codes: DenseCodes | SparseCodes
     label_start: np.ndarray  # (n_labels + 1,) int64
     channel_of: np.ndarray  # (n_lanes, n_labels) int64
-    weights: np.ndarray  # (n_lanes, n_rows) float64
-    target: np.ndarray | None  # (n_rows,) float64, for regression
-    multiplicity: np.ndarray | None  # (n_rows,) int64: what a row counts for, if not 1
+    weights: Array  # (n_lanes, n_rows) float64
+    target: Array | None  # (n_rows,) float64, for regression
+    multiplicity: Array | None  # (n_rows,) int64: what a row counts for, if not 1
 
 
 class CodedTrees(NamedTuple):

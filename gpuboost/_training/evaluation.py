@@ -6,19 +6,18 @@ Each function of a `Sample` returns sums or maxima, so that the results of shard
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from gpuboost._arrays import Array, namespace_of, to_host
+from gpuboost._arrays import Array, Namespace, elementwise, namespace_of, to_host
 from gpuboost._boosting.criteria import TINY
 from gpuboost._boosting.rules import LARGEST_EXPONENT, R2
-from gpuboost._ensemble.forest import Forest
+from gpuboost._boosting.weights import weigh
 from gpuboost._ensemble.model import Model
 from gpuboost._training.sample import Dataset, Sample, count_rows
 
-_BLOCK_ROWS = 1 << 15
 _CALIBRATIONS = np.exp2(np.arange(-15, 16) / 3)
 
 
@@ -37,7 +36,7 @@ def staged_losses(data: Dataset, model: Model, first: int, unit: float = 1.0) ->
     For regression both are the mean squared error; the second takes residuals in multiples of
     `unit`, so that it ranks the stages even where the first overflows or underflows.
     """
-    sums = np.sum(data.map(_by_blocks, _staged_loss_sums, model, first, unit), axis=0)
+    sums = np.sum(data.map(_staged_loss_sums, model, first, unit), axis=0)
     return sums[:, :2] / sums[:, 2:]
 
 
@@ -49,7 +48,7 @@ def best_calibration(data: Dataset, model: Model) -> float:
     """Return the factor on the temperature that gives the least log-loss."""
     # As in Platt scaling, doubt the labels a little, or rows that are all right would ask for certainty.
     doubt = 1 / (sum(data.map(count_rows)) + 2)
-    losses = np.sum(data.map(_by_blocks, _log_loss_sums, model, doubt), axis=0)
+    losses = np.sum(data.map(_log_loss_sums, model, doubt), axis=0)
     return model.calibration * float(_CALIBRATIONS[losses.argmin()])
 
 
@@ -67,47 +66,81 @@ def staged_row_weights(sample: Sample, model: Model) -> Iterator[np.ndarray]:
         yield weights / weights.sum()
 
 
-def _by_blocks(
-    sample: Sample, sums_of: Callable[..., np.ndarray], model: Model, *arguments: Any
-) -> np.ndarray:
-    if not isinstance(model.learners, Forest) or sample.device != "cpu":
-        return sums_of(sample, model, *arguments)
-    blocks = [slice(top, top + _BLOCK_ROWS) for top in range(0, len(sample.target), _BLOCK_ROWS)]
-    return np.sum(
-        model.backend(sample.table).map(lambda rows: sums_of(sample.take(rows), model, *arguments), blocks),
-        axis=0,
-    )
-
-
 def _staged_loss_sums(sample: Sample, model: Model, first: int, unit: float) -> np.ndarray:
-    weight, sums = np.ascontiguousarray(sample.row_weights), []
-    total = weight.sum()
-    if model.classes is None:
-        for values in model.staged_values(sample.table, first):
-            residual = to_host(values) - sample.target
-            residual /= unit
-            # The weight comes first, so that a row without any adds 0 however far off it is.
-            squares = float(np.einsum("i,i,i", weight, residual, residual))
-            sums.append([squares * unit * unit, squares, total])
-        return np.array(sums)
-    own_exponents = _own_exponents(sample, model)
-    for votes in map(to_host, model.staged_votes(sample.table, first)):
-        losses = np.exp(np.minimum(own_exponents(votes), LARGEST_EXPONENT))
-        sums.append(
-            [
-                np.einsum("i,i", top_class(votes) != sample.target, weight),
-                np.einsum("li,i->", losses, weight),
-                total,
-            ]
-        )
-    return np.array(sums)
+    """The losses are taken where the rows are scored, and only their sums come back."""
+
+    def of_block(rows: slice, runs: Iterator[Array]) -> np.ndarray:
+        sums, total, losses_of = [], sample.row_weights[rows].sum(), None
+        for stages in runs:
+            xp = namespace_of(stages)
+            if losses_of is None:
+                weight = xp.asarray(np.ascontiguousarray(sample.row_weights[rows]))
+                make = _squared_errors if model.classes is None else _class_losses
+                losses_of = make(xp, model, sample.target[rows], weight, unit)
+            sums.append(np.column_stack([*losses_of(stages), np.full(stages.shape[1], total)]))
+        return np.concatenate(sums)
+
+    return np.sum(model.map_stages(sample.table, first, of_block), axis=0)
+
+
+def _squared_errors(xp: Namespace, model: Model, target: np.ndarray, weight: Array, unit: float) -> Callable:
+    truth = xp.asarray(np.array(target))
+
+    def losses_of(values: Array) -> tuple[np.ndarray, np.ndarray]:
+        squares = to_host(xp.sum(_weighted_squares(xp, values[0, ...], truth, weight, unit), axis=1))
+        with np.errstate(over="ignore"):
+            return squares * unit * unit, squares
+
+    return losses_of
+
+
+@elementwise
+def _weighted_squares(xp: Namespace, values: Array, truth: Array, weight: Array, unit: float) -> Array:
+    residual = values - truth
+    residual /= unit
+    # The weight comes first, so that a row without any adds 0 however far off it is.
+    residual *= weight * residual
+    return residual
+
+
+def _class_losses(xp: Namespace, model: Model, target: np.ndarray, weight: Array, unit: float) -> Callable:
+    rule, labels = model.rule, xp.asarray(target.astype(np.int64))
+    channels = xp.asarray(rule.channel_of[:, None, target])
+
+    @cache
+    def own_places(n_stages: int) -> Array:
+        size = n_stages * len(target)
+        return xp.reshape(channels * size + xp.reshape(xp.arange(size), (n_stages, -1)), (-1,))
+
+    def losses_of(stages: Array) -> tuple[np.ndarray, np.ndarray]:
+        n_classes, n_stages, n_rows = stages.shape
+        votes = xp.reshape(stages, (n_classes, -1)).T
+        is_wrong = xp.reshape(top_class(votes), (n_stages, n_rows)) != labels
+        own = xp.take(xp.reshape(rule.exponents(xp, votes).T, (-1,)), own_places(n_stages))
+        losses = _weighted_exp(xp, xp.reshape(own, (-1, n_stages, n_rows)), weight)
+        return to_host(xp.sum(weigh(xp, is_wrong, weight), axis=1)), to_host(xp.sum(losses, axis=(0, 2)))
+
+    return losses_of
+
+
+@elementwise
+def _weighted_exp(xp: Namespace, exponents: Array, weight: Array) -> Array:
+    losses = xp.exp(xp.minimum(exponents, LARGEST_EXPONENT))
+    losses *= weight
+    return losses
 
 
 def _log_loss_sums(sample: Sample, model: Model, doubt: float) -> np.ndarray:
-    logits = model.logits(to_host(model.votes(sample.table)), len(model))
-    wanted = (1 - doubt) * logits[np.arange(len(logits)), sample.target] + doubt * logits.mean(axis=1)
-    losses = (np.log(np.exp(logits / factor).sum(axis=1)) - wanted / factor for factor in _CALIBRATIONS)
-    return np.array([(loss * sample.row_weights).sum() for loss in losses])
+    def of_block(rows: slice, runs: Iterator[Array]) -> list[float]:
+        logits = model.logits(next(runs)[:, 0, :].T, len(model))
+        xp = namespace_of(logits)
+        own = xp.take_along_axis(logits, xp.asarray(sample.target[rows, None].astype(np.int64)), axis=1)
+        wanted = (1 - doubt) * own[:, 0] + doubt * xp.mean(logits, axis=1)
+        weight = xp.asarray(np.ascontiguousarray(sample.row_weights[rows]))
+        losses = (xp.log(xp.sum(xp.exp(logits / f), axis=1)) - wanted / f for f in _CALIBRATIONS.tolist())
+        return [float(xp.sum(loss * weight)) for loss in losses]
+
+    return np.sum(model.map_stages(sample.table, len(model) - 1, of_block), axis=0)
 
 
 def _own_exponents(sample: Sample, model: Model) -> Callable[[np.ndarray], np.ndarray]:

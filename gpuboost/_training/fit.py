@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost._binning.plan import BinPlan
+from gpuboost._boosting.check import check_histogram
 from gpuboost._boosting.rules import R2, ROUNDING_RESIDUAL, Rule, make_class_rule
 from gpuboost._ensemble.model import Model, StopReason
 from gpuboost._layout.bins import Bins
@@ -64,22 +66,11 @@ class Training:
         self._booster: Booster | None = None
 
     def run(self) -> Model:
-        settings = self.settings
-        backend = self._choose_backend(settings.device)
-        try:
-            self._boost(backend)
-        except MemoryError as error:
-            if settings.device != "auto" or backend.device == "cpu":
-                raise
-            warnings.warn(
-                f"The GPU ran out of memory, so the fit continues on the CPU: {error}", stacklevel=5
-            )
-            self.start, self._booster = self.finished_rounds(), None
-            self._boost(self._choose_backend("cpu"))
-        return self._finish()
+        self._boost(self._choose_backend(self.settings.device))
+        return replace(self._finish(), scores_on="cpu")
 
     def finished_rounds(self) -> Model:
-        return self.start if self._booster is None else self._booster.model
+        return replace(self.start if self._booster is None else self._booster.model, scores_on="cpu")
 
     def _boost(self, backend: Backend) -> None:
         settings = self.settings
@@ -87,14 +78,18 @@ class Training:
             return
         with backend.activated(), closing(Progress(settings.verbose, settings.n_estimators)) as progress:
             learner, weights = self._make_learner(backend)
-            start = replace(self.start, device=backend.device)
-            self._booster = Booster(
-                start, self.rule, learner, weights, backend.is_resident, settings.keeps_failed_first
-            )
+            start = replace(self.start, device=weights.rows.device, scores_on=backend.device)
+            self._booster = Booster(start, self.rule, learner, weights, backend, settings.keeps_failed_first)
             self._booster.run(settings.n_estimators, self.watchers, progress)
+            if isinstance(learner, TreeLearner) and weights.rows.device != "cpu":
+                check_histogram(weights, learner.bins)
 
     def _finish(self) -> Model:
-        model, booster, validation = self.finished_rounds(), self._booster, self.validation
+        model, booster, validation = (
+            self.start if self._booster is None else self._booster.model,
+            self._booster,
+            self.validation,
+        )
         if not len(model):
             raise ValueError(first_failure(self.settings.learner, model.algorithm))
         if booster is not None:
@@ -158,23 +153,25 @@ class Training:
         settings, rule, train, schema = self.settings, self.rule, self.problem.train, self.problem.schema
         resumed = resumed_weights(train, self.start) if len(self.start) else None
         categories = {feature: len(values) for feature, values in schema.categories.items()}
-        plan = RowPlan(rule, settings.max_bins, categories, False, self.size.largest_weight, resumed)
+        plan = RowPlan(rule, BinPlan(settings.max_bins, categories), False, self.size.largest_weight, resumed)
         seed = self.start.seed or 0
         if not isinstance(settings.learner, TreeParameters):
             assert isinstance(train, Sample)
             check_learner(settings.learner, rule)
-            order = train.binner(plan, backend).order
+            order = train.binner(plan, backend, []).order
             no_codes = backend.empty_codes(order.n_rows, 0, 1, width=1)
             weights = rule.start(np, train.store(plan, backend, order, Bins.constant(0), no_codes))
             data = train.table, train.target, order.position
-            return ForeignLearner(settings.learner, rule, weights, *data, self.start.classes, seed), weights
+            return ForeignLearner(
+                settings.learner, rule, weights, *data, self.start.classes, seed, len(self.start)
+            ), weights
         if isinstance(rule, R2):
             squares, total = np.sum(train.map(_sum_squares, rule, self.size.largest_weight), axis=0)
             plan = replace(plan, target_variance=squares / total)
         tree = settings.learner.resolve(rule, self.size.n_rows, schema.n_features)
         bins, rows = train.rows(replace(plan, counts_rows=tree.min_samples_leaf > 1), backend)
         weights = rule.start(backend.xp, rows)
-        return TreeLearner(backend, bins, rule, weights, tree, seed), weights
+        return TreeLearner(backend, bins, rule, weights, tree, seed, len(self.start)), weights
 
 
 def _size(sample: Sample) -> _Size:

@@ -13,7 +13,7 @@ from sklearn.utils.validation import has_fit_parameter
 from gpuboost._boosting.rules import R2, Leaves, RealMH, Rule, Samme
 from gpuboost._boosting.weights import Weights
 from gpuboost._ensemble.foreign import Estimators, ForeignTable, OnePerClass, learner_labels, learner_outputs
-from gpuboost.backends.portable.rows import PortableRows, units_of
+from gpuboost.backends.portable.rows import PortableRows
 
 
 def check_learner(estimator: Any, rule: Rule) -> None:
@@ -31,6 +31,8 @@ def check_learner(estimator: Any, rule: Rule) -> None:
 class ForeignLearner:
     """Fits a clone of the estimator on the current weights."""
 
+    has_fixed_shapes = False
+
     def __init__(
         self,
         estimator: Any,
@@ -41,6 +43,7 @@ class ForeignLearner:
         position: np.ndarray,
         classes: Any,
         seed: int,
+        n_rounds: int,
     ) -> None:
         self.estimator, self.rule, self.weights, self.classes, self.seed = (
             estimator,
@@ -49,14 +52,16 @@ class ForeignLearner:
             classes,
             seed,
         )
+        self.n_rounds = n_rounds
         kept = np.flatnonzero(position >= 0)
         self.data = (table if len(kept) == len(position) else table.take(kept)).data
         self.target, self.position = target[kept], position[kept].astype(np.int64)
 
-    def fit(self, round_index: int) -> tuple[Leaves, Any]:
+    def fit(self) -> tuple[Leaves, Any]:
         rows, rule, n_rows = self.weights.rows, self.rule, len(self.position)
         assert isinstance(rows, PortableRows)
-        rng = np.random.default_rng([self.seed, round_index])
+        rng = np.random.default_rng([self.seed, self.n_rounds])
+        self.n_rounds += 1
         weight = (rows.weights * self.weights.scale[rows.channel])[:, self.position]
         if isinstance(rule, R2):
             drawn = rng.choice(n_rows, size=n_rows, p=weight[0] / weight[0].sum())
@@ -71,10 +76,10 @@ class ForeignLearner:
         outputs[self.position] = learner_outputs(fitted, self.data, rule, self.classes)
         if not np.isfinite(outputs).all():
             raise ValueError(
-                f"{type(self.estimator).__name__} predicted NaN or infinity in round {round_index + 1}."
+                f"{type(self.estimator).__name__} predicted NaN or infinity in round {self.n_rounds}."
             )
         totals = np.zeros((n_rows, rows.n_channels), np.int64)
-        totals[np.arange(n_rows), rows.channel] = units_of(np, rows.weights)
+        totals[np.arange(n_rows), rows.channel] = rows.units_of(rows.weights)
         return Leaves(totals, rows.assign(np.arange(n_rows), n_rows), outputs), fitted
 
     def keep(self, fitted: Sequence[Any], *_leaves: Any) -> Estimators:

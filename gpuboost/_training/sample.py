@@ -9,20 +9,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from gpuboost._arrays import namespace_of
 from gpuboost._binning.binner import Binner
+from gpuboost._binning.plan import BinPlan
 from gpuboost._binning.row_order import RowOrder
 from gpuboost._boosting.rules import R2, RealMH, Rule
 from gpuboost._inputs.table import SparseTable
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import DenseCodes, RowData, SparseCodes
-from gpuboost.backends.base import LEAST_WEIGHT, Rows
+from gpuboost._layout.scalars import LEAST_WEIGHT
+from gpuboost.backends.base import Rows
 from gpuboost.backends.portable import Backend
-
-_BYTES_ALWAYS_FREE = 1 << 28
-
-
-class FitTooLargeError(MemoryError, ValueError):
-    """A fit would need more memory than the device has free."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +27,7 @@ class RowPlan:
     """How to store the rows of a fit."""
 
     rule: Rule
-    max_bins: int | None
-    categories: dict[int, int]  # the number of categories of each categorical feature
+    bins: BinPlan
     counts_rows: bool  # whether a last channel counts rows, for min_samples_leaf
     largest_weight: float
     start_weights: Callable[[Sample], np.ndarray] | None  # -> (n_lanes, n_rows), after earlier rounds
@@ -95,23 +91,23 @@ class Sample:
 
     def rows(self, plan: RowPlan, backend: Backend) -> tuple[Bins, Rows]:
         _check_memory(backend, plan.rule, self.n_entries + self.n_rows * (12 + 8 * len(plan.rule.channel_of)))
-        binner = self.binner(plan, backend)
-        bins, codes = binner.bin(self.table)
+        binner = self.binner(plan, backend, [self.table])
+        bins, codes = binner.bin()
         return bins, self.store(plan, backend, binner.order, bins, codes)
 
     def scaled_squares(self, rule: R2) -> np.ndarray:
         target = self.target if self.kept is None else np.where(self.kept, self.target, rule.centre)
         return np.square(rule.scaled(target))
 
-    def binner(self, plan: RowPlan, backend: Backend) -> Binner:
+    def binner(self, plan: RowPlan, backend: Backend, tables: list[Any]) -> Binner:
         labels = np.zeros(len(self.target), np.uint8) if isinstance(plan.rule, R2) else self.target
-        order = RowOrder.of(labels, plan.rule.n_labels, self.kept)
+        order = RowOrder.of(backend, labels, plan.rule.n_labels, self.kept)
         weight = None if self.weight is None else np.maximum(self.weight / plan.largest_weight, LEAST_WEIGHT)
         if isinstance(plan.rule, R2) and plan.target_variance:
             # Beyond three standard deviations a row counts by its squared error, so a tail is not hidden.
             importance = np.maximum(self.scaled_squares(plan.rule) / plan.target_variance - 8, 1)
             weight = importance if weight is None else weight * importance
-        return Binner(backend, order, labels, weight, plan.max_bins, plan.categories)
+        return Binner(backend, plan.bins, tables, order, labels, weight)
 
     def store(
         self, plan: RowPlan, backend: Backend, order: RowOrder, bins: Bins, codes: DenseCodes | SparseCodes
@@ -121,12 +117,13 @@ class Sample:
         _check_memory(backend, rule, 8 * n_lanes * order.n_rows + 8 * n_channels * bins.n_cells)
         if plan.counts_rows:
             channel_of = np.vstack([channel_of, np.full(rule.n_labels, n_channels)])
-        weights, multiplicity = np.ones((len(channel_of), order.n_rows)), None
+        xp = namespace_of(order.position)
+        weights, multiplicity = xp.full((len(channel_of), order.n_rows), 1.0), None
         if self.weight is not None:
-            weights[:n_lanes] = np.maximum(order.stored(self.weight) / plan.largest_weight, LEAST_WEIGHT)
-            multiplicity = np.ceil(weights[0] * 2.0**31).astype(np.int64)
+            weights[:n_lanes] = xp.maximum(order.stored(self.weight) / plan.largest_weight, LEAST_WEIGHT)
+            multiplicity = xp.ceil(weights[0] * 2.0**31).astype(np.int64)
         if plan.start_weights is not None:
-            weights[:n_lanes] = np.maximum(order.stored(plan.start_weights(self)), LEAST_WEIGHT)
+            weights[:n_lanes] = xp.maximum(order.stored(plan.start_weights(self)), LEAST_WEIGHT)
         target = rule.scaled(order.stored(self.target)) if isinstance(rule, R2) else None
         return backend.rows(
             bins, RowData(codes, order.label_start, channel_of, weights, target, multiplicity)
@@ -138,13 +135,11 @@ def count_rows(sample: Sample) -> int:
 
 
 def _check_memory(backend: Backend, rule: Rule, n_bytes: int) -> None:
-    if n_bytes > _BYTES_ALWAYS_FREE and n_bytes > (free := backend.free_bytes()):
-        way_out = (
-            "algorithm='SAMME', which keeps one weight per row"
-            if isinstance(rule, RealMH)
-            else "a lower max_bins"
-        )
-        raise FitTooLargeError(
-            f"This fit needs at least {n_bytes / 1e9:,.1f} GB of memory on {backend.device}, and "
-            f"{free / 1e9:,.1f} GB is free. Use fewer rows or features, {way_out}, or gpuboost.dask."
-        )
+    way_out = (
+        "algorithm='SAMME', which keeps one weight per row"
+        if isinstance(rule, RealMH)
+        else "a lower max_bins"
+    )
+    backend.require_memory(
+        n_bytes, "This fit needs", f"Use fewer rows or features, {way_out}, or gpuboost.dask."
+    )

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuboost._arrays import concat_on_host
 from gpuboost._boosting.criteria import TIE, Criterion
 from gpuboost._boosting.grow import GrownTree, TreeGrower, TreeSettings
 from gpuboost._boosting.rules import Rule
@@ -20,11 +19,18 @@ from gpuboost.backends.portable import Backend
 
 class TreeLearner(TreeGrower):
     def __init__(
-        self, backend: Backend, bins: Bins, rule: Rule, weights: Weights, tree: TreeSettings, seed: int
+        self,
+        backend: Backend,
+        bins: Bins,
+        rule: Rule,
+        weights: Weights,
+        tree: TreeSettings,
+        seed: int,
+        n_rounds: int,
     ) -> None:
         self._criterion, self._one_class_per_leaf = rule.criterion(tree.criterion), rule.one_class_per_leaf
         search = SplitSearch(backend, bins, self._criterion, tree.min_samples_leaf, tree.min_leaf_weight)
-        super().__init__(search, weights, tree, seed)
+        super().__init__(search, weights, tree, seed, n_rounds)
 
     def keep(
         self, records: Sequence[GrownTree], leaf_start: np.ndarray, outputs: np.ndarray, cover: np.ndarray
@@ -44,7 +50,7 @@ def _assemble(
 ) -> Forest:
     """`outputs` and `cover` list the leaves of all trees, tree t's from `leaf_start[t]` on."""
     n_trees, roots = len(trees), leaf_start[:-1]
-    scale = concat_on_host([tree.scale for tree in trees]).reshape(n_trees, -1)
+    scale = np.array([tree.scale for tree in trees])
     differs = (outputs != np.repeat(outputs[roots], np.diff(leaf_start), axis=0)).any(axis=1) & (cover > 0)
     is_constant = ~np.logical_or.reduceat(differs, roots)
 
@@ -56,10 +62,12 @@ def _assemble(
     n_nodes, next_leaf, split_nodes = n_trees, roots + 1, []
     for depth in range(max(len(tree.levels) for tree in trees)):
         members = [t for t, tree in enumerate(trees) if len(tree.levels) > depth]
-        parents, *recorded = zip(*(trees[t].levels[depth] for t in members), strict=True)
-        sizes = np.array([splits.shape[0] for splits in recorded[0]])
-        splits, left, right = (concat_on_host(part) for part in recorded)
+        parents, own_splits, own_halves = zip(*(trees[t].levels[depth] for t in members), strict=True)
+        sizes = np.array([len(splits) for splits in own_splits])
+        splits, halves = np.concatenate(own_splits), np.concatenate(own_halves)
         tree, place = np.repeat(members, sizes), places_in_runs(sizes)
+        first_half = 2 * np.arange(len(splits)) - place
+        left, right = halves[first_half], halves[first_half + np.repeat(sizes, sizes)]
         left_leaf = roots[tree] + (place if parents[0] is None else np.concatenate(parents))
         right_leaf = next_leaf[tree] + place
         next_leaf[members] += sizes

@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
 import re
-import sys
-import warnings
 from functools import cache
-from importlib.util import find_spec
 
+from gpuboost.backends.gpus import cuda_backend, gpu_works
 from gpuboost.backends.portable import Backend
+from gpuboost.backends.threads import count_threads
 
 # Work is counted in table cells visited. The portable code does this much in about a second, and
 # the compiler takes a few, once per install. Both give the same model.
 _WORK_BEFORE_COMPILING = 3e8
-# An estimate: starting CUDA and compiling its kernels may take as long as several cores need for this.
-_WORK_FOR_GPU = 5e11
-
-_INSTALL_CUPY = 'install CuPy with `pip install "cupy-cuda13x[ctk]"` (cupy-cuda12x for a CUDA 12 driver)'
+# About three seconds of a core, in which the benchmarks do 1e10 to 4e10. Less would not repay starting CUDA.
+_WORK_FOR_GPU = 1.5e10
 
 _PORTABLE = Backend()
 _work_done = 0.0
-
-
-class DeviceError(RuntimeError):
-    """A GPU was asked for and cannot be used."""
 
 
 def use_compiled_kernels() -> None:
@@ -49,24 +41,9 @@ def choose_backend(device: str, data_device: str, work: float, n_jobs: int | Non
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:<index>', got {device!r}.")
     if device in ("auto", "cuda") and data_device != "cpu":
         device = data_device
-    if device == "auto" and work >= _WORK_FOR_GPU:
-        return _usable_gpu() or cpu_backend(work, n_jobs)
+    if device == "auto" and work > _WORK_FOR_GPU * count_threads(n_jobs):
+        device = "cuda" if gpu_works() else "cpu"
     return cuda_backend(device) if device.startswith("cuda") else cpu_backend(work, n_jobs)
-
-
-def cuda_backend(device: str) -> Backend:
-    """Return the backend of "cuda" (the current device) or "cuda:<index>"."""
-    try:
-        from gpuboost.backends.cuda import open_device
-    except ImportError as error:
-        raise DeviceError(f"device={device!r} needs CuPy: {_INSTALL_CUPY}, or pass device='cpu'.") from error
-    try:
-        return open_device(int(device[5:]) if ":" in device else None)
-    except Exception as error:  # CuPy has no common base class for driver, compiler and library errors
-        raise DeviceError(
-            f"device={device!r} cannot be used ({error}). It needs an NVIDIA GPU with its driver; "
-            f"{_INSTALL_CUPY}, or pass device='cpu'."
-        ) from error
 
 
 @cache
@@ -74,31 +51,3 @@ def _compiled_backend(n_jobs: int | None) -> Backend:
     from gpuboost.backends.cpu import CpuBackend
 
     return CpuBackend(n_jobs)
-
-
-def _usable_gpu() -> Backend | None:
-    return cuda_backend("cuda") if _gpu_works() else None
-
-
-@cache
-def _gpu_works() -> bool:
-    if find_spec("cupy") is None or not _count_gpus():
-        return False
-    try:
-        cuda_backend("cuda")
-    except DeviceError as error:
-        warnings.warn(f"A GPU is present but unusable, so gpuboost runs on the CPU: {error}", stacklevel=2)
-        return False
-    return True
-
-
-def _count_gpus() -> int:
-    """Ask the driver itself: CuPy reports a driver that is too old for it as no GPU at all."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return 0
-    count = ctypes.c_int(0)
-    driver.cuInit(0)
-    driver.cuDeviceGetCount(ctypes.byref(count))
-    return count.value

@@ -10,25 +10,42 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gpuboost._arrays import Array, Namespace
+from gpuboost._arrays import Array, Namespace, map_arrays, to_host
+from gpuboost._errors import FitTooLargeError, GpuTooSmallError
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import RowData, SparseCodes
 
-LEAST_WEIGHT = 1e-150  # a master weight never reaches zero, so every row can come back
-
-
 Result = TypeVar("Result")
 _NO_CONTEXT = nullcontext()
+_BYTES_ALWAYS_FREE = 1 << 28
+
+
+class Steps:
+    """Runs a step again and again, and hands its results to the host."""
+
+    def __init__(self, step: Callable[[], Any]) -> None:
+        self._step = step
+        self._results: list[Any] = []
+
+    def start(self, most: int) -> None:
+        """Set off at least one step, and at most `most`."""
+        self._results.append(self._step())
+
+    def collect(self) -> list[Any]:
+        """Wait for the steps that have been started, and return their results."""
+        results, self._results = self._results, []
+        return results
 
 
 class Processor:
     """Where a backend runs, and in blocks of what size."""
 
     device = "cpu"
-    is_resident = False  # whether reading a result back is slow enough to run many rounds first
+    runs_ahead = False  # whether waiting for a result is slow enough to avoid
     search_cells = 1 << 17  # the size of the blocks that the score matrix is computed in
     sort_cells = 1 << 17  # the size of the blocks of columns that are sorted together
     predict_cells = 1 << 20  # the size of the blocks of rows that are predicted together
+    stage_cells = 1 << 17  # the size of the blocks of votes whose losses are taken together
 
     def __init__(self, xp: Namespace = np) -> None:
         self.xp = xp
@@ -37,9 +54,20 @@ class Processor:
         """Return `function` of each item, perhaps computed on several threads."""
         return [function(item) for item in items]
 
+    def replayable(self, step: Callable[[], Any], has_fixed_shapes: bool) -> Steps:
+        """Prepare to repeat `step`, which keeps its state in arrays and writes to them in place."""
+        return Steps(step if self.xp is np else lambda: map_arrays(to_host, step()))
+
     def activated(self) -> AbstractContextManager:
         """Return a context in which new arrays are made on this backend's device."""
         return _NO_CONTEXT
+
+    def require_memory(self, n_bytes: int, job: str, remedy: str) -> None:
+        if n_bytes > _BYTES_ALWAYS_FREE and n_bytes > (free := self.free_bytes()):
+            raise (FitTooLargeError if self.device == "cpu" else GpuTooSmallError)(
+                f"{job} at least {n_bytes / 1e9:,.1f} GB of memory on {self.device}, and "
+                f"{free / 1e9:,.1f} GB is free. {remedy}"
+            )
 
     def free_bytes(self) -> int:
         import psutil
@@ -58,8 +86,9 @@ class Block(NamedTuple):
 
 
 class Rows(ABC):
-    """Each row has a label, a leaf and master weights. A weight w counts as `floor(w) | 1` units."""
+    """Each row has a label, a leaf and master weights, which count as odd whole numbers of units."""
 
+    device = "cpu"
     n_channels: int
     n_additions: int  # what adding every row to a histogram takes
 

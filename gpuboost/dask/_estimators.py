@@ -20,7 +20,6 @@ from gpuboost._ensemble.model import Model
 from gpuboost._inputs.read import Reader, match_columns
 from gpuboost._inputs.table import SparseTable
 from gpuboost._training.fit import Settings
-from gpuboost._training.problem import Problem
 from gpuboost._training.scores import scores
 from gpuboost._training.tree_settings import TreeParameters
 from gpuboost.dask._cluster import Cluster, ShardLostError, Shards
@@ -160,17 +159,10 @@ class _Sharded(BaseAdaBoost):
 
     def _dataset(self, shards: Any, name: str, reader: Reader) -> ShardedTraining:
         shards.ask(_refuse_sparse)
-        n_features = reader.schema.n_features
-        return ShardedTraining(shards, name, n_features, self.n_estimators, self.device, self.n_jobs)
+        return ShardedTraining(shards, name, self.n_estimators, self.device, self.n_jobs)
 
     def _settings(self, learner: Any) -> Settings:
         return replace(super()._settings(learner), device="cpu")  # the client only searches histograms
-
-    def _train(self, problem: Problem, settings: Settings, start: Model, *data: Any) -> None:
-        super()._train(problem, settings, start, *data)
-        assert isinstance(problem.train, ShardedTraining)
-        if problem.train.chosen_device is not None:
-            self._model = replace(self._model, device=problem.train.chosen_device)
 
 
 class AdaBoostClassifier(_Sharded, classifier.AdaBoostClassifier):

@@ -9,16 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost._arrays import Array, Namespace, to_host
-from gpuboost._binning.row_order import RowOrder
+from gpuboost._arrays import Array, map_arrays, to_host
 from gpuboost._inputs.shards import GIVEN
 from gpuboost._layout.bins import Bins
-from gpuboost._layout.codes import DenseCodes
 from gpuboost._training.sample import RowPlan, Sample
 from gpuboost.backends import choose_backend, use_compiled_kernels
 from gpuboost.backends.base import Rows
 from gpuboost.backends.portable import Backend
-from gpuboost.dask._bins import find_bins, tables_of
+from gpuboost.dask._bins import find_bins
 from gpuboost.dask._cluster import Shards
 from gpuboost.dask._shard import Shard
 
@@ -45,24 +43,22 @@ class ShardedSamples:
 class ShardedTraining(ShardedSamples):
     """The training rows, and the estimator's parameters that choose each worker's backend."""
 
-    n_features: int
     n_rounds: int
     worker_device: str
     n_jobs: int | None
-    chosen_device: str | None = None
 
     def rows(self, plan: RowPlan, backend: Backend) -> tuple[Bins, Rows]:
         is_large = type(backend) is not Backend  # the client has sized up the whole fit
         devices = self.shards.change(_prepare, plan, self.worker_device, self.n_rounds, self.n_jobs, is_large)
-        self.chosen_device = max(devices)  # a GPU if any worker has one
-        bins = find_bins(self.shards, plan, self.n_features)
+        bins = find_bins(self.shards, plan.bins)
         n_channels, n_additions = zip(*self.shards.change(_store, plan, bins), strict=True)
-        return bins, ShardedRows(self.shards, n_channels[0], sum(n_additions))
+        # The fit counts as one on a GPU if any worker has one.
+        return bins, ShardedRows(self.shards, max(devices), n_channels[0], sum(n_additions))
 
 
 class ShardedRows(Rows):
-    def __init__(self, shards: Shards, n_channels: int, n_additions: int) -> None:
-        self.shards, self.n_channels, self.n_additions = shards, n_channels, n_additions
+    def __init__(self, shards: Shards, device: str, n_channels: int, n_additions: int) -> None:
+        self.shards, self.device, self.n_channels, self.n_additions = shards, device, n_channels, n_additions
 
     def split(self, parents: Array | None, splits: Array, n_leaves: int) -> Array:
         return sum(self.shards.change(_on_rows, _split, parents, splits, n_leaves))
@@ -112,7 +108,8 @@ def _prepare(
         use_compiled_kernels()
     work = sum(sample.n_entries for sample in samples) * len(plan.rule.channel_of) * n_rounds
     backend = choose_backend(device, samples[0].device, work, n_jobs)
-    shard.binner = _end_to_end(shard).binner(plan, backend)
+    with backend.activated():
+        shard.binner = _end_to_end(shard).binner(plan, backend, [sample.table for sample in samples])
     return [backend.device]
 
 
@@ -125,34 +122,10 @@ def _store(shard: Shard, plan: RowPlan, bins: Bins) -> list[tuple[int, int]]:
         )
     backend, order = shard.binner.backend, shard.binner.order
     with backend.activated():
-        shard.rows = _end_to_end(shard).store(plan, backend, order, bins, _codes(shard, bins))
+        shard.rows = _end_to_end(shard).store(plan, backend, order, bins, shard.binner.codes(bins))
     shard.backend = backend
     del shard.binner
     return [(shard.rows.n_channels, shard.rows.n_additions)]
-
-
-def _codes(shard: Shard, bins: Bins) -> DenseCodes:
-    """Bin one partition at a time, and copy its run of each label to where that label is stored."""
-    binner, n_codes = shard.binner, int(bins.n_codes.max())
-    backend, order, tables = binner.backend, binner.order, list(tables_of(shard))
-    codes, free = backend.empty_codes(order.n_rows, bins.n_features, n_codes), order.label_start[:-1].copy()
-    for table, rows in tables:
-        own_order, own = order, codes
-        if len(tables) > 1:
-            own_order = RowOrder.of(binner.labels[rows], len(free), order.position[rows] >= 0)
-            own = backend.empty_codes(own_order.n_rows, bins.n_features, n_codes)
-        position, first = backend.xp.asarray(own_order.position), 0
-        for block in map(backend.readable, table.blocks()):
-            width = block.shape[1]
-            backend.assign_codes(
-                block, np.arange(width), bins.slice(first, first + width), own, first, position
-            )
-            first += width
-        for label in np.flatnonzero(np.diff(own_order.label_start)) if own is not codes else ():
-            start, stop = own_order.label_start[label : label + 2].tolist()
-            codes.panels[:, free[label] : free[label] + stop - start, :] = own.panels[:, start:stop, :]
-            free[label] += stop - start
-    return codes
 
 
 def _on_rows(shard: Shard, primitive: Callable[..., Any], *arguments: Any) -> list[Any]:
@@ -160,19 +133,8 @@ def _on_rows(shard: Shard, primitive: Callable[..., Any], *arguments: Any) -> li
     if shard.rows is None:
         return []
     with shard.backend.activated():
-        return [_on_host(primitive(shard, shard.rows, *_on_device(arguments, shard.backend.xp)))]
-
-
-def _on_device(value: Any, xp: Namespace) -> Any:
-    if type(value) is tuple:
-        return tuple(_on_device(item, xp) for item in value)
-    return xp.asarray(value) if xp is not np and isinstance(value, np.ndarray | np.generic) else value
-
-
-def _on_host(value: Any) -> Any:
-    if type(value) in (tuple, list):
-        return type(value)(map(_on_host, value))
-    return to_host(value) if hasattr(value, "__dlpack__") else value
+        on_device = map_arrays(shard.backend.xp.asarray, arguments)
+        return [map_arrays(to_host, primitive(shard, shard.rows, *on_device))]
 
 
 def _split(shard: Shard, rows: Rows, *arguments: Any) -> np.ndarray:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from gpuboost._images.window import Window
-from gpuboost._training.sample import FitTooLargeError
 from gpuboost.backends.portable import Backend
 
 
@@ -43,9 +42,7 @@ class DescribesFeatures:
 
 
 def check_memory(backend: Backend, window: Window, n_features: int, bytes_each: int, remedy: str) -> None:
-    if n_features * bytes_each > (free := backend.free_bytes()):
-        raise FitTooLargeError(
-            f"{n_features:,} features of {window} images need {n_features * bytes_each / 1e9:,.1f} GB of "
-            f"memory on {backend.device}, and {free / 1e9:,.1f} GB is free. Shrink the images (24 x 24 is "
-            f"usual), choose fewer feature_types, or {remedy}."
-        )
+    advice = f"Shrink the images (24 x 24 is usual), choose fewer feature_types, or {remedy}."
+    backend.require_memory(
+        n_features * bytes_each, f"{n_features:,} features of {window} images need", advice
+    )

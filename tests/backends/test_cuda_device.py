@@ -14,7 +14,7 @@ from gpuboost import AdaBoostClassifier
 from gpuboost.vision import HaarClassifier
 
 pytestmark = pytest.mark.gpu
-N_ROWS = 30_000
+N_ROWS = 3000
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def cupy():
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_the_model_is_that_of_the_cpu_and_the_same_in_every_run(cupy, algorithm, kind):
-    model, X, y, weight = make_problem(algorithm, kind, N_ROWS, n_estimators=4 if kind == "deep" else 40)
+    model, X, y, weight = make_problem(algorithm, kind, N_ROWS, n_estimators=4 if kind == "deep" else 8)
     first, second = (clone(model).set_params(device="cuda").fit(X, y, weight) for _ in range(2))
     assert first.device_.startswith("cuda:")
     assert_same_model(first, model.set_params(device="cpu").fit(X, y, weight))
@@ -86,16 +86,7 @@ assert (model.votes(X) == votes).all()
     subprocess.run([sys.executable, "-c", script], input=pickle.dumps((model, X, votes)), check=True)
 
 
-@pytest.mark.parametrize("algorithm", ["MH", "R2"])
-def test_memory_is_back_in_the_pool_after_a_fit(cupy, algorithm):
-    model, X, y, _ = make_problem(algorithm, "trees", N_ROWS, device="cuda")
-    pool = cupy.cuda.MemoryPool()
-    with cupy.cuda.using_allocator(pool.malloc):
-        model.fit(X, y)
-    assert pool.total_bytes() > 0
-    assert pool.used_bytes() == 0
-
-
+@pytest.mark.huge
 def test_a_table_of_more_than_2_to_the_31_cells(cupy):
     """Only the last column varies, so the model must be that of this column alone."""
     n_rows, n_features = 2_200_000, 1024

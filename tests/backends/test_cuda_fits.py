@@ -5,7 +5,7 @@ import pytest
 from cuda_cases import assert_same_model, make_problem
 from sklearn.base import clone
 
-from gpuboost import AdaBoostClassifier, DecisionStump, backends
+from gpuboost import AdaBoostClassifier, DecisionStump, DeviceError, backends
 
 pytestmark = pytest.mark.gpu
 xp = pytest.importorskip("cupy")
@@ -66,7 +66,7 @@ def test_data_moves_to_the_device_that_is_named(device):
 
 @pytest.mark.parametrize("aggregate", ["median", "mean"])
 def test_prediction_in_several_blocks(cuda, monkeypatch, aggregate):
-    monkeypatch.setattr(cuda, "predict_cells", 1)
+    monkeypatch.setattr(type(cuda), "predict_cells", 1)
     model, X, y, _ = make_problem("R2", "trees", aggregate=aggregate, keep_best=False)
     model.fit(X, y)
     found = [model.predict(xp.asarray(X)), *model.staged_predict(xp.asarray(X))]
@@ -92,5 +92,5 @@ def test_opening_devices(cuda):
     assert backends.cuda_backend("cuda") is cuda
     with Device(1):
         assert backends.cuda_backend("cuda").device == "cuda:1"
-    with pytest.raises(backends.DeviceError, match="invalid device ordinal"):
+    with pytest.raises(DeviceError, match="invalid device ordinal"):
         backends.cuda_backend("cuda:99")

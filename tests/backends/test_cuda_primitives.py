@@ -38,7 +38,7 @@ def make_rows(backend, n_bins, is_sparse, n_rows=70):
     bins = make_bins(n_bins, [1, 0, 0, 1, 0])
     X = rng.integers(0, n_bins, (n_rows, 5)) * (rng.random((n_rows, 5)) < 0.6).astype(float)
     X[(rng.random(X.shape) < 0.2) & (bins.has_missing > 0)] = np.nan
-    order = RowOrder.of(rng.choice([0, 0, 1, 3], n_rows), 4, rng.random(n_rows) < 0.9)
+    order = RowOrder.of(PORTABLE, rng.choice([0, 0, 1, 3], n_rows), 4, rng.random(n_rows) < 0.9)
     if is_sparse:
         codes = sparse_codes(scipy.sparse.csr_array(X), bins, order, Backend())
     else:
@@ -66,7 +66,7 @@ def run_rows(backend, n_bins, is_sparse, n_levels):
             splits = rng.choice(bins.candidate_splits(), n_leaves if parents is None else len(parents))
             yield rows.split(None if parents is None else on_device(parents), on_device(splits), n_leaves)
             n_leaves += len(splits)
-        yield rows.leaf
+        yield from (leaf for leaf in rows.map(lambda xp, block: block.leaf))
         yield rows.histogram(on_device(rng.integers(-1, 3, (n_leaves, 5))), 3)
         factors = rng.choice([1.0, 1.0, 0.3, 1.7, 1e-200], (n_leaves, 5))
         yield rows.reweight(on_device(factors), on_device(rng.random(5)), histogram)
@@ -128,7 +128,7 @@ def test_strided_tables_of_any_dtype(cuda, dtype):
     if table.dtype.kind == "f":
         table[:, 2] = rng.choice([np.nan, -np.inf, np.inf, 0.0, -0.0, -1.5, 1.5, np.finfo(dtype).max], 80)
         table[:, 0] = np.nan
-    position = RowOrder.of(rng.integers(0, 2, 40), 2, rng.random(40) < 0.8).position
+    position = RowOrder.of(PORTABLE, rng.integers(0, 2, 40), 2, rng.random(40) < 0.8).position
     table[::-2][position < 0] = 111  # a value that only left-out rows have
     bins, columns = make_bins([7, 1, 300, 2], [0, 1, 0, 1]), np.array([4, 0, 2, 1])
 

@@ -8,6 +8,7 @@ import pytest
 from oracle_cases import assert_same_model, booster, every_algorithm, problem
 
 from gpuboost import AdaBoostClassifier, DeviceError, backends
+from gpuboost.backends import gpus
 from gpuboost.backends.portable import Backend
 from gpuboost.backends.portable.rows import PortableRows
 
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 class FakeGpu(Backend):
     """Runs ahead of the host as a GPU does, and out of memory at a chosen split."""
 
-    device, is_resident = "cuda:0", True
+    device, runs_ahead = "cuda:0", True
 
     def __init__(self, n_splits=sys.maxsize):
         super().__init__()
@@ -32,15 +33,24 @@ class FakeGpu(Backend):
                 raise MemoryError("out of memory")
             return PortableRows.split(rows, *arguments)
 
-        rows.split = split
+        rows.split, rows.device = split, self.device
         return rows
+
+
+def fake_cupy(driver=13_000, capability="90"):
+    cuda = SimpleNamespace(
+        driver=SimpleNamespace(get_build_version=lambda: 13_000),
+        runtime=SimpleNamespace(driverGetVersion=lambda: driver),
+        Device=lambda index: SimpleNamespace(compute_capability=capability),
+    )
+    return SimpleNamespace(cuda=cuda, ndarray=type("ndarray", (), {}))
 
 
 @pytest.fixture
 def machine(monkeypatch):
     """A function that sets what opening the GPU gives, with None for no CuPy. Every fit counts as large."""
 
-    def set_up(opened, n_gpus=1):
+    def set_up(opened, n_gpus=1, **card):
         def open_device(index):
             if isinstance(opened, Exception):
                 raise opened
@@ -48,9 +58,11 @@ def machine(monkeypatch):
 
         module = opened and SimpleNamespace(open_device=open_device)
         monkeypatch.setitem(sys.modules, "gpuboost.backends.cuda", module)
-        monkeypatch.setattr(backends, "find_spec", lambda name: module)
-        monkeypatch.setattr(backends, "_count_gpus", lambda: n_gpus)
-        monkeypatch.setattr(backends, "_gpu_works", cache(backends._gpu_works.__wrapped__))
+        monkeypatch.setattr(gpus, "find_spec", lambda name: module)
+        monkeypatch.setattr(gpus, "_ask_driver", lambda: (0, n_gpus))
+        monkeypatch.setattr(gpus, "_probe", cache(gpus._probe.__wrapped__))
+        monkeypatch.setattr(gpus, "_opened_in", None)
+        monkeypatch.setitem(sys.modules, "cupy", fake_cupy(**card))
         monkeypatch.setattr(backends, "_WORK_FOR_GPU", 0)
 
     return set_up
@@ -64,7 +76,25 @@ def fitted_device(**settings):
 def test_no_cupy_or_no_gpu(machine, opened, n_gpus):
     machine(opened, n_gpus)
     assert fitted_device() == "cpu"
-    with pytest.raises(DeviceError, match=r"device='cuda'.*pip install .cupy-cuda13x.*device='cpu'"):
+    with pytest.raises(
+        DeviceError, match=r"device='cuda'.*(pip install .cupy-cuda13x|No NVIDIA GPU).*device='cpu'"
+    ):
+        fitted_device(device="cuda")
+
+
+@pytest.mark.parametrize("card", [{"capability": "70"}, {"capability": "60"}, {"driver": 12_040}])
+def test_an_old_card_or_driver_is_sent_to_cuda_12(machine, card):
+    machine(RuntimeError("invalid value for --gpu-architecture"), **card)
+    with pytest.raises(DeviceError, match=r"uninstall cupy-cuda13x.*install .cupy-cuda12x"):
+        fitted_device(device="cuda")
+
+
+def test_a_forked_child_stays_on_the_cpu(machine, monkeypatch):
+    machine(FakeGpu())
+    assert fitted_device() == "cuda:0"
+    monkeypatch.setattr(gpus.os, "getpid", lambda: -1)
+    assert fitted_device() == "cpu"
+    with pytest.raises(DeviceError, match=r"forked.*spawn"):
         fitted_device(device="cuda")
 
 
@@ -73,6 +103,15 @@ def test_an_unusable_gpu_warns_once(machine):
     with pytest.warns(UserWarning, match="present but unusable.*driver too old") as caught:
         devices = [fitted_device(), fitted_device()]
     assert (devices, len(caught)) == (["cpu", "cpu"], 1)
+
+
+@pytest.mark.parametrize(("n_jobs", "device"), [(2, "cuda:0"), (64, "cpu")])
+def test_auto_weighs_a_fit_against_the_cores(machine, monkeypatch, n_jobs, device):
+    threshold = backends._WORK_FOR_GPU
+    machine(FakeGpu())
+    monkeypatch.setattr(backends, "_WORK_FOR_GPU", threshold)
+    monkeypatch.setattr(backends, "_work_done", 0.0)
+    assert backends.choose_backend("auto", "cpu", 10_000_000 * 28 * 230, n_jobs).device == device
 
 
 def test_auto_takes_the_gpu_only_where_it_pays(machine, monkeypatch):

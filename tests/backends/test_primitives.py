@@ -5,12 +5,13 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle_cases import assert_identical, assert_same_model, booster, every_algorithm, problem
+from reading import read_training_table
 
 from gpuboost._binning.binner import Binner
+from gpuboost._binning.plan import BinPlan
 from gpuboost._binning.row_order import RowOrder
 from gpuboost._boosting import grow
 from gpuboost._boosting.rules import R2, RealMH, Samme
-from gpuboost._inputs.read import read_training_table
 from gpuboost._layout.codes import RowData
 from gpuboost.backends import cpu
 from gpuboost.backends.base import LocalRows
@@ -68,7 +69,7 @@ def test_sort_columns(kind, n_rows):
     cells = block[rows][:, columns].T
     for backend in (Backend(), CpuBackend(3)):
         # A row's mass is its number, so it shows where the row went.
-        values, mass = backend.sort_columns(block, rows, columns, np.arange(n_rows, dtype=np.float64))
+        values, mass = backend.sort_columns(block, rows, columns, np.arange(n_rows))
         order = mass.astype(int).reshape(cells.shape)
         assert_array_equal(values, np.sort(cells).ravel())
         assert_array_equal(values, np.take_along_axis(cells, order, axis=1).ravel())
@@ -97,9 +98,12 @@ def stored_rows(backend, layout, rule, is_weighted):
     if is_sparse:
         X = scipy.sparse.csr_array(np.where(np.abs(X) < 1, 0, X))
     table, schema = read_training_table(X, None if is_sparse else [n_features - 1])
-    rng, order = np.random.default_rng(0), RowOrder.of(y, rule.n_labels, np.arange(n_rows) % 500 != 3)
+    rng, order = (
+        np.random.default_rng(0),
+        RowOrder.of(backend, y, rule.n_labels, np.arange(n_rows) % 500 != 3),
+    )
     categories = {feature: len(values) for feature, values in schema.categories.items()}
-    bins, codes = Binner(backend, order, y, None, max_bins, categories).bin(table)
+    bins, codes = Binner(backend, BinPlan(max_bins, categories), [table], order, y, None).bin()
     weights = np.exp2(rng.uniform(-5, 40, (len(rule.channel_of), order.n_rows)))
     multiplicity = rng.integers(1, 9, order.n_rows) if is_weighted else None
     data = RowData(codes, order.label_start, rule.channel_of, weights, None, multiplicity)
@@ -179,13 +183,13 @@ def test_blocks_and_batches_do_not_change_the_trees(use_backend, monkeypatch, al
     X, y = problem(algorithm, n_rows=200, n_classes=5, levels=7, missing=0.05)
     X = np.hstack([X, np.zeros((len(X), 2)), X])  # every split ties with one in a later block
 
-    def fit(search_cells, is_resident=False):
+    def fit(search_cells, runs_ahead=False):
         backend = use_backend(CpuBackend(2))
-        backend.search_cells, backend.is_resident = search_cells, is_resident
+        backend.search_cells, backend.runs_ahead = search_cells, runs_ahead
         return booster(algorithm, n_estimators=2, max_depth=5, **settings).fit(X, y)
 
     whole = fit(1 << 30)
-    assert_same_model(fit(1 << 30, is_resident=True), whole, X)
+    assert_same_model(fit(1 << 30, runs_ahead=True), whole, X)
     assert_identical(fit(2000), whole, X)
     monkeypatch.setattr(grow, "_LEAST_SKIPPED", -1e9)  # every node drops its repeated candidates
     assert_identical(fit(2000), whole, X)

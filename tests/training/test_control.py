@@ -235,11 +235,15 @@ def test_routing_gives_a_callback_no_weights_that_it_did_not_request():
 
 
 def raise_in_round(monkeypatch, index, error):
-    fit = TreeGrower.fit
+    """A replayed round calls no Python, so this also turns replaying off."""
+    fit, rounds = TreeGrower.fit, iter(range(index + 1))
+    monkeypatch.setattr(
+        TreeGrower, "has_fixed_shapes", property(lambda _: False, lambda *_: None), raising=False
+    )
 
-    def failing_fit(self, round_index):
-        grown = fit(self, round_index)
-        if round_index == index:
+    def failing_fit(self):
+        grown = fit(self)
+        if next(rounds) == index:
             monkeypatch.setattr(TreeGrower, "fit", fit)
             raise error
         return grown

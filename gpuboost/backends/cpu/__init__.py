@@ -11,6 +11,7 @@ import numpy as np
 from gpuboost._arrays import Array
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import CodedTrees, DenseCodes, RowData
+from gpuboost._layout.distinct import Survey
 from gpuboost.backends.base import Result, Rows
 from gpuboost.backends.cpu import binning, predict
 from gpuboost.backends.cpu.rows import CpuRows
@@ -63,9 +64,7 @@ class CpuBackend(Backend):
     def rows(self, bins: Bins, data: RowData) -> Rows:
         return CpuRows(bins, data, count_threads(self.n_jobs))
 
-    def few_values(
-        self, block: Array, position: Array, most: int
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def few_values(self, block: Array, position: Array, most: int) -> Survey:
         n_columns, slot_bits = block.shape[1], (4 * most).bit_length() - 1
         counts, has_missing = np.zeros(n_columns, np.int64), np.zeros(n_columns, dtype=bool)
         values = np.empty((n_columns, most))
@@ -85,7 +84,7 @@ class CpuBackend(Backend):
             values[part][found <= most] = np.sort(slots[found <= most].view(np.float64), axis=1)[:, :most]
 
         self.map(collect, range(0, n_columns, width))
-        return counts, values, has_missing
+        return Survey(counts, values, has_missing)
 
     def sort_columns(
         self, block: Array, rows: Array, columns: np.ndarray, mass: Array
@@ -96,7 +95,7 @@ class CpuBackend(Backend):
         if not binning.pack_columns(block, rows, columns, index_mask, tile, tile.view(np.int64), keys):
             return super().sort_columns(block, rows, columns, mass)
         keys.sort(axis=1)
-        ordered_mass = np.empty(keys.size)
+        ordered_mass = np.empty(keys.size, np.int64)
         binning.unpack_columns(keys.ravel(), index_mask, mass, ordered_mass)
         return keys.ravel().view(np.float64), ordered_mass
 

@@ -10,26 +10,21 @@ Indices are cast to unsigned in inner loops, which spares numba's test for negat
 
 from __future__ import annotations
 
-import numpy as np
 from numba import int64, uint64
 
 from gpuboost._arrays import Array
-from gpuboost.backends.base import LEAST_WEIGHT
 from gpuboost.backends.cpu.jit import (
     add_vector,
     helper,
     inlined_helper,
     kernel,
+    multiplied,
     prefetch,
     reordering_helper,
+    units_of,
 )
 
 LOOK_AHEAD = 24  # rows
-
-
-@helper
-def _units(weight: float) -> int:
-    return int64(np.floor(weight)) | 1
 
 
 @helper
@@ -44,10 +39,10 @@ def _select(leaf: Array, start: int, stop: int, is_chosen: Array, rows: Array, c
 @helper
 def _change(weights: Array, row: int, factor: float, commits: bool) -> int:
     weight = weights[uint64(row)]
-    changed = max(weight * factor, LEAST_WEIGHT)
+    changed = multiplied(weight, factor)
     if commits:
         weights[uint64(row)] = changed
-    return _units(changed) - _units(weight)
+    return units_of(changed) - units_of(weight)
 
 
 @inlined_helper
@@ -117,7 +112,7 @@ def add_by_lane(
                     units[e] = _change(lane_weights, rows[e], factors[own_leaf, uint64(channel)], commits)
                 else:
                     places[e] = plane_of[own_leaf, uint64(channel)] * n_cells
-                    units[e] = _units(lane_weights[uint64(rows[e])])
+                    units[e] = units_of(lane_weights[uint64(rows[e])])
                 if commits:
                     sums[uint64(places[e])] += units[e]
             if reweights and commits and lane == len(channel_of) - 1:
@@ -209,7 +204,7 @@ def add_lanes_together(
                         factor = factors[uint64(leaf[uint64(rows[e])]), channel]
                         units[e, lane] = _change(lane_weights, rows[e], factor, commits)
                     else:
-                        units[e, lane] = _units(lane_weights[uint64(rows[e])])
+                        units[e, lane] = units_of(lane_weights[uint64(rows[e])])
                     total += units[e, lane]
                 if commits and len(sums) == 1:
                     sums[0, lane] += total

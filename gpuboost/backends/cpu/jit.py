@@ -6,9 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
+
+from gpuboost._layout import scalars
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -22,7 +25,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile a function that only kernels of the same file call, as the cache requires."""
+    """Compile a function that only kernels call. The cache notices edits to it only from the same file."""
     return numba.njit(
         error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
     )(function)
@@ -36,6 +39,10 @@ def inlined_helper(function: Callable[..., Any]) -> Any:
 def reordering_helper(function: Callable[..., Any]) -> Any:
     """Like `helper`, with floating-point sums taken in vector order."""
     return helper(function, fastmath={"reassoc"})
+
+
+goes_left, split_of = helper(scalars.goes_left), helper(scalars.split_of)
+units_of, multiplied = map(helper, scalars.weight_formulas(helper(lambda w: numba.int64(np.floor(w))), max))
 
 
 @intrinsic

@@ -6,7 +6,7 @@ from numba import int64, uint8, uint64
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from gpuboost._arrays import Array
-from gpuboost.backends.cpu.jit import helper, kernel
+from gpuboost.backends.cpu.jit import goes_left, helper, kernel
 
 TILE_ROWS = 512
 _FEW_ROWS = 8  # too few for vectors to pay
@@ -17,9 +17,7 @@ _MOST_NODES_BY_PASSES = 63  # for the top of a tree, a vectorised pass for each 
 def _child(codes: Array, row: int, tests: Array, node: int) -> int:
     at = uint64(node)
     code = int64(codes[uint64(tests[at, 0]), uint64(row)])
-    # Sign bits in place of comparisons, which the compiler would turn into branches.
-    is_outside, is_other = (code - tests[at, 1]) | (tests[at, 2] - code), -(code ^ tests[at, 3])
-    return tests[at, 4] - ((is_outside & is_other) >> 63)
+    return tests[at, 4] + 1 - goes_left(code, tests[at, 1], tests[at, 2], tests[at, 3])
 
 
 @helper
@@ -46,7 +44,7 @@ def _descend(
             here, child = uint8(parent - first), uint8(tests[parent, 4] - first)
             for i in range(count):
                 code = uint8(column[i])
-                moved = uint8(child + (((code < low) | (code > high)) & (code != also)))
+                moved = uint8(child + (not goes_left(code, low, high, also)))
                 small[i] = moved if small[i] == here else small[i]
     for i in range(count):
         node[i] = first + small[i]

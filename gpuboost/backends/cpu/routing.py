@@ -5,8 +5,7 @@ from __future__ import annotations
 from numba import int32, int64, uint32, uint64
 
 from gpuboost._arrays import Array
-from gpuboost._layout.bins import MISSING_LEFT
-from gpuboost.backends.cpu.jit import helper, kernel
+from gpuboost.backends.cpu.jit import goes_left, helper, kernel
 
 _MOST_LEAVES_BY_PASSES = 16  # up to here, a vectorised pass for each leaf beats one scalar pass
 
@@ -46,11 +45,9 @@ def _sparse_column(
 
 @helper
 def _move_right(column: Array, split: Array, old: int, new: int, leaf: Array) -> None:
-    low, high = int32(split[1]), int32(split[2])
-    also = int32(0 if split[3] == MISSING_LEFT else low)
+    low, high, also = int32(split[1]), int32(split[2]), int32(split[3])
     for i in range(len(leaf)):
-        code = int32(column[i])
-        moves = (leaf[i] == int32(old)) & ((code < low) | (code > high)) & (code != also)
+        moves = (leaf[i] == int32(old)) & (not goes_left(int32(column[i]), low, high, also))
         leaf[i] = int32(new) if moves else leaf[i]
 
 
@@ -108,9 +105,7 @@ def route(
                     value = int64(panels[panel, uint64(start + i), uint64(split[0] - int64(panel) * width)])
                 else:
                     value = _sparse_code(row_start, cells, cell_start, zero_cell, start + i, split[0])
-                stays = ((split[1] <= value) & (value <= split[2])) | (
-                    (value == 0) & (split[3] == MISSING_LEFT)
-                )
+                stays = goes_left(value, split[1], split[2], split[3])
                 run_leaf[i] += (n_leaves + slot - run_leaf[i]) * (not stays)
         if len(counts) <= _MOST_LEAVES_BY_PASSES and not len(multiplicity):
             for k in range(len(counts)):

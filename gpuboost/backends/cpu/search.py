@@ -6,20 +6,28 @@ import numpy as np
 from numba import uint64
 
 from gpuboost._arrays import Array
-from gpuboost._layout.bins import MISSING_RIGHT, MISSING_UNSEEN, Bins
-from gpuboost.backends.cpu.jit import kernel
+from gpuboost._layout.bins import (
+    FIRST_CANDIDATE,
+    FIRST_CELL,
+    HAS_MISSING,
+    IS_CATEGORICAL,
+    MISSING_LEFT,
+    MISSING_RIGHT,
+    MISSING_UNSEEN,
+    N_CODES,
+    Bins,
+)
+from gpuboost.backends.cpu.jit import kernel, split_of
 from gpuboost.backends.portable.search import Cells
 
 
 class CpuCells(Cells):
     def __init__(self, bins: Bins) -> None:
         super().__init__(np, bins)
-        self._layout = np.zeros((bins.n_features + 1, 4), np.int64)
-        self._layout[:, 0], self._layout[:, 1] = bins.cell_start, bins.candidate_start
-        self._layout[:-1, 2], self._layout[:-1, 3] = bins.has_missing, bins.is_categorical
+        self._layout = bins.table()
 
     def left_sums(self, histogram: Array, planes: Array, scale: Array, first: int, last: int) -> Array:
-        out = np.empty((*planes.shape, self._layout[last, 1] - self._layout[first, 1]))
+        out = np.empty((*planes.shape, self.bins.candidate_start[last] - self.bins.candidate_start[first]))
         left_sums(histogram, planes, scale, self._layout, first, last, out)
         return out
 
@@ -29,23 +37,30 @@ class CpuCells(Cells):
         return left[:, :, :n_kept], places[:, :n_kept]
 
     def cut(self, histogram: Array, planes: Array, candidates: Array) -> tuple[Array, Array]:
-        splits, left = np.empty((len(planes), 4), np.int64), np.empty(planes.shape, np.int64)
-        cut(histogram, planes, candidates, self._layout, self.bins.n_codes[0], splits, left)
-        return splits, left
+        splits = np.empty((len(planes), 4), np.int64)
+        halves = np.empty((2 * len(planes), planes.shape[1]), np.int64)
+        cut(histogram, planes, candidates, self._layout, splits, halves)
+        return splits, halves
 
 
 @kernel
 def left_sums(
     histogram: Array, planes: Array, scale: Array, layout: Array, first: int, last: int, out: Array
 ) -> None:
-    """`layout` is (n_features + 1, 4): first cell, first candidate, has missing, is categorical."""
     for node in range(planes.shape[0]):
         for channel in range(planes.shape[1]):
             plane, unit, left = histogram[planes[node, channel]], scale[node, channel], out[node, channel]
             at = uint64(0)
             for feature in range(first, last):
-                cell, count = uint64(layout[feature, 0]), layout[feature + 1, 1] - layout[feature, 1]
-                has_missing, is_categorical, reached = layout[feature, 2], layout[feature, 3], 0
+                cell, count = (
+                    uint64(layout[feature, FIRST_CELL]),
+                    layout[feature + 1, FIRST_CANDIDATE] - layout[feature, FIRST_CANDIDATE],
+                )
+                has_missing, is_categorical, reached = (
+                    layout[feature, HAS_MISSING],
+                    layout[feature, IS_CATEGORICAL],
+                    0,
+                )
                 if has_missing or is_categorical:
                     for k in range(count):
                         if k & has_missing == 0:
@@ -87,35 +102,28 @@ def drop_repeats(left: Array, places: Array, differs: Array, counts: Array) -> i
 
 @kernel
 def cut(
-    histogram: Array,
-    planes: Array,
-    candidates: Array,
-    layout: Array,
-    n_first_codes: int,
-    splits: Array,
-    left: Array,
+    histogram: Array, planes: Array, candidates: Array, layout: Array, splits: Array, halves: Array
 ) -> None:
     for node in range(len(planes)):
         feature, beyond = 0, len(layout) - 1
-        if candidates[node] == layout[beyond, 1]:
-            low, high, side = 0, n_first_codes - 1, MISSING_RIGHT
-        else:
+        low, high, also = 0, layout[0, N_CODES] - 1, MISSING_RIGHT
+        if candidates[node] < layout[beyond, FIRST_CANDIDATE]:
             while beyond - feature > 1:
                 middle = (feature + beyond) >> 1
-                if layout[middle, 1] <= candidates[node]:
+                if layout[middle, FIRST_CANDIDATE] <= candidates[node]:
                     feature = middle
                 else:
                     beyond = middle
-            place, has_missing = candidates[node] - layout[feature, 1], layout[feature, 2]
-            high, side = (place >> has_missing) + has_missing, place & has_missing
-            low = high if layout[feature, 3] else has_missing
+            place = candidates[node] - layout[feature, FIRST_CANDIDATE]
+            low, high, also = split_of(place, layout[feature, HAS_MISSING], layout[feature, IS_CATEGORICAL])
         has_seen = False
         for channel in range(planes.shape[1]):
-            own = histogram[planes[node, channel], layout[feature, 0] :]
-            total = own[0] * side
+            plane = histogram[planes[node, channel]]
+            own = plane[layout[feature, FIRST_CELL] :]
+            left = own[0] * (also == MISSING_LEFT)
             for code in range(low, high + 1):
-                total += own[uint64(code)]
-            left[node, channel] = total
+                left += own[uint64(code)]
+            halves[node, channel], halves[len(planes) + node, channel] = left, plane[0] - left
             has_seen |= own[0] != 0
         splits[node, 0], splits[node, 1], splits[node, 2] = feature, low, high
-        splits[node, 3] = side if has_seen and layout[feature, 2] else MISSING_UNSEEN
+        splits[node, 3] = also if has_seen and layout[feature, HAS_MISSING] else MISSING_UNSEEN

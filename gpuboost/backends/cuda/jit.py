@@ -11,16 +11,18 @@ import warnings
 from typing import Any
 
 import array_api_compat.cupy
+import cupy
 import numpy as np
 from cupyx import jit
 
 from gpuboost._arrays import Array, Namespace
+from gpuboost._layout import scalars
 
 xp: Namespace = array_api_compat.cupy
 
 THREADS = 256  # in a block
-MOST_BLOCKS = 2048
-SHARED_CELLS = 6144  # the 48 KB of shared memory that a block gets without asking, in int64
+MOST_BLOCKS = 2048  # of threads that take items; enough to fill a card
+SHARED_CELLS = 6100  # of 8 bytes: nearly the 48 KB of shared memory that a block gets without asking
 
 # In a kernel these are casts.
 float64: Any = np.float64
@@ -35,22 +37,31 @@ with warnings.catch_warnings():
     device_rawkernel = jit.rawkernel(mode="numpy", device=True)
 
 
-def count_threads(n_items: int) -> int:
-    """Return how many threads `launch` starts."""
-    return THREADS * min(max(-(-n_items // THREADS), 1), MOST_BLOCKS)
+goes_left, split_of = device_rawkernel(scalars.goes_left), device_rawkernel(scalars.split_of)
+
+
+@device_rawkernel
+def _whole(weight: float) -> int:
+    return int64(cupy.floor(weight))
+
+
+units_of, multiplied = map(device_rawkernel, scalars.weight_formulas(_whole, cupy.maximum))
+
+
+def absent(dtype: Any, ndim: int = 1) -> Array:
+    return xp.empty((0,) * ndim, dtype=dtype)
 
 
 def launch(kernel: Any, n_items: int, *arguments: Any, shared_cells: int = 0) -> None:
     """Run a kernel whose threads each take whole items."""
-    launch_blocks(kernel, count_threads(n_items) // THREADS, *arguments, shared_cells=shared_cells)
+    launch_blocks(kernel, min(-(-n_items // THREADS), MOST_BLOCKS), *arguments, shared_cells=shared_cells)
 
 
 def launch_blocks(
-    kernel: Any, n_tasks: int, *arguments: Any, shared_cells: int, threads: int | None = None
+    kernel: Any, n_tasks: int, *arguments: Any, shared_cells: int = 0, threads: int = THREADS
 ) -> None:
     """Run a kernel whose blocks each take whole tasks."""
-    n_blocks = min(max(n_tasks, 1), MOST_BLOCKS)
-    kernel((n_blocks,), (threads or THREADS,), arguments, shared_mem=8 * shared_cells)
+    kernel((min(max(n_tasks, 1), 1 << 20),), (threads,), arguments, shared_mem=8 * shared_cells)
 
 
 @device_rawkernel
@@ -80,9 +91,3 @@ def bisect(values: Array, start: int, stop: int, value: Any) -> int:
 def run_of(starts: Array, place: int) -> int:
     """Return the run that holds `place`, given where the runs start and the last ends."""
     return bisect(starts, 1, len(starts), place + 1) - 1
-
-
-@rawkernel
-def probe(out: Array) -> None:
-    for item in range(first_item(), len(out), item_stride()):
-        out[item] = item + 1

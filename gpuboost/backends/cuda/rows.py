@@ -1,81 +1,136 @@
-"""The training primitives on a GPU. After construction, none of them reads back or uploads anything."""
+"""The training rows on a GPU. After construction, nothing here reads back or uploads.
+
+A pass has two kernels. `list_rows` applies a pending split, reweights, and lists the rows that have
+anything to add, grouped by plane. `add_listed` then reads the codes of those rows alone.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from gpuboost._arrays import Array
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import RowData, SparseCodes
+from gpuboost._layout.runs import starts_of
 from gpuboost.backends.base import LocalRows
-from gpuboost.backends.cuda.jit import SHARED_CELLS, count_threads, launch, launch_blocks, xp
-from gpuboost.backends.cuda.row_kernels import (
-    accumulate_in_global,
-    accumulate_in_shared,
-    fill_zero_cells,
-    multiply_weights,
-    route,
-)
+from gpuboost.backends.cuda.histogram_kernels import add_listed, fill_zero_cells
+from gpuboost.backends.cuda.jit import MOST_BLOCKS, SHARED_CELLS, THREADS, absent, launch, launch_blocks, xp
+from gpuboost.backends.cuda.row_kernels import list_rows, route
+from gpuboost.backends.cuda.search import CudaCells
 
-_RUN_ROWS = 1 << 13  # enough to repay clearing and flushing a panel's cells
-_MOST_PASSES = 32  # with more leaves than this, a pass for each costs more than global atomics
+_RUN_ROWS = 1 << 11
+_LEAST_CHUNK, _MOST_CHUNK = 1 << 12, 1 << 15  # of a list; enough to repay clearing and flushing shared memory
 
 
 class CudaRows(LocalRows):
     block_rows = 1 << 24  # every block costs launches of its own
 
-    def __init__(self, bins: Bins, data: RowData) -> None:
+    def __init__(self, device: str, bins: Bins, data: RowData) -> None:
         super().__init__(xp, bins, data)
-        self._no_integers, no_cells = xp.empty(0, dtype=xp.int64), xp.empty(0, dtype=xp.uint32)
-        self._no_planes, self._no_factors = (xp.empty((0, 0), dtype=kind) for kind in (xp.int64, xp.float64))
+        self.device, self._cells = device, CudaCells(bins)
         if isinstance(data.codes, SparseCodes):
-            self._panels = xp.empty((1, 0, 1), dtype=xp.uint8)
-            self._row_start, self._cells, self._zero_cell = (xp.asarray(part) for part in data.codes)
-            self._panel_cells = SHARED_CELLS + 1  # a row's entries may lie anywhere
+            words, bits, lists = xp.empty((1, 0, 1), dtype=xp.uint64), 8, map(xp.asarray, data.codes)
+            self._shared_cells = 0  # a row's entries may lie anywhere
         else:
-            self._panels = data.codes.panels
-            self._row_start, self._cells, self._zero_cell = self._no_integers, no_cells, no_cells
-            starts = bins.cell_start[: -1 : self._panels.shape[2]]
-            self._panel_cells = int(np.diff(starts, append=bins.n_cells).max()) + 1
-        self._cell_start, self._label_start = xp.asarray(bins.cell_start), xp.asarray(self.label_start)
-        self._multiplicity = self._no_integers if self.multiplicity is None else self.multiplicity
-        self._runs = xp.asarray(self.runs(_RUN_ROWS))
+            panels = data.codes.panels
+            words, bits = panels.view(xp.uint64), 8 * panels.itemsize
+            lists = map(absent, (xp.int64, xp.uint32, xp.uint32))
+            starts = bins.cell_start[: -1 : panels.shape[2]]
+            size = int(np.diff(starts, append=bins.n_cells).max()) + panels.shape[2]
+            self._shared_cells = size if size <= SHARED_CELLS else 0
+        self._codes: tuple[Array, ...] = (words, bits, *lists, self._cells.layout)
+        self._multiplicity = absent(xp.int64) if self.multiplicity is None else self.multiplicity
+        self._label_start, self._runs = xp.asarray(self.label_start), xp.asarray(self.runs(_RUN_ROWS))
+        sizes = np.broadcast_to(np.diff(self.label_start), data.channel_of.shape)
+        channel_sizes = np.bincount(data.channel_of.ravel(), sizes.ravel()).astype(np.int64)
+        self._channel_start = xp.asarray(starts_of(channel_sizes)[:-1])
+        self._listed = (
+            xp.empty(self.weights.size, dtype=xp.int32),
+            xp.empty(self.weights.size, dtype=xp.int64),
+        )
+        self._root_split = absent(xp.int64, 2)  # one that the next pass is to apply
 
     def split(self, parents: Array | None, splits: Array, n_leaves: int) -> Array:
-        slot_of = self._no_integers
+        if n_leaves == 1:  # the rows on each side are known without a pass of its own
+            self._root_split = splits
+            return self._cells.halves(*self._row_counts, splits)
+        self._settle()
+        slot_of = absent(xp.int64)
         if parents is not None:
             slot_of = xp.full(n_leaves, -1, dtype=xp.int64)
             slot_of[parents] = xp.arange(splits.shape[0])
-        counts = xp.zeros((n_leaves + splits.shape[0], self.n_labels), dtype=xp.int64)
-        size = counts.size if counts.size <= SHARED_CELLS else 0
-        codes = self._panels, self._row_start, self._cells, self._zero_cell, self._cell_start
-        moves = self.leaf, self._multiplicity, slot_of, splits, n_leaves, size, counts.view(xp.uint64)
-        launch(route, self.n_rows, self._label_start, *codes, *moves, shared_cells=size)
-        return counts
+        return self._route(slot_of, splits, n_leaves)
 
     def histogram(self, plane_of: Array | None, n_planes: int) -> Array:
-        histogram = xp.zeros((n_planes, self.bins.n_cells), dtype=xp.int64)
-        self._accumulate(self._no_planes if plane_of is None else plane_of, self._no_factors, histogram)
+        histogram, starts = xp.zeros((n_planes, self.bins.n_cells), dtype=xp.int64), self._channel_start
+        if plane_of is None:
+            plane_of = absent(xp.int64, 2)
+        else:
+            sizes, _ = self._list(n_planes, absent(xp.int64), plane_of=plane_of)
+            starts = xp.cumulative_sum(sizes) - sizes
+        self._add(starts, self._list(n_planes, starts, plane_of=plane_of)[0], *self._listed, histogram)
         return histogram
 
     def reweight(self, factors: Array, scale: Array, histogram: Array) -> Array:
-        # Many blocks read each old weight, so the new ones are stored by a launch of their own.
-        self._accumulate(self._no_planes, factors, histogram)
-        squares = xp.empty(count_threads(self.n_rows), dtype=xp.float64)
-        rows = self._label_start, self.channel_of, self.leaf, self.weights
-        launch(multiply_weights, self.n_rows, *rows, factors, scale, squares)
+        sizes, squares = self._list(self.n_channels, self._channel_start, absent(xp.int64, 2), factors, scale)
+        self._add(self._channel_start, sizes, *self._listed, histogram)
         return xp.sum(squares)
 
-    def _accumulate(self, plane_of: Array, factors: Array, histogram: Array) -> None:
-        rest = self._cell_start, self.channel_of, self.leaf, self.weights, plane_of, factors
-        sums, n_passes = histogram.view(xp.uint64), max(plane_of.shape[0], 1)
-        n_parts = self._panels.shape[0] * self.weights.shape[0]
-        if self._panel_cells <= SHARED_CELLS and n_passes <= _MOST_PASSES:
-            n_tasks, arguments = self._runs.shape[0] * n_parts * n_passes, (self._runs, self._panels, *rest)
-            launch_blocks(accumulate_in_shared, n_tasks, *arguments, sums, shared_cells=self._panel_cells)
-        else:
-            codes = self._panels, self._row_start, self._cells
-            launch(accumulate_in_global, self.n_rows * n_parts, self._label_start, *codes, *rest, sums)
-        if self._zero_cell.size:
-            n_items = histogram.shape[0] * self._zero_cell.size
-            launch(fill_zero_cells, n_items, histogram, self._cell_start, self._zero_cell)
+    def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        self._settle()
+        return super().map(function, *arguments)
+
+    @cached_property
+    def _row_counts(self) -> tuple[Array, Array]:
+        """A histogram of the rows' multiplicities, with a plane for each label, and those planes."""
+        counts = xp.zeros((self.n_labels, self.bins.n_cells), dtype=xp.int64)
+        sizes = xp.asarray(np.diff(self.label_start))
+        self._add(self._label_start[:-1], sizes, absent(xp.int32), self._multiplicity, counts)
+        return counts, xp.asarray(np.arange(self.n_labels)[None, :])
+
+    def _take_root_split(self) -> Array:
+        split, self._root_split = self._root_split, absent(xp.int64, 2)
+        return split
+
+    def _settle(self) -> None:
+        if len(split := self._take_root_split()):
+            self._route(absent(xp.int64), split, 1)
+
+    def _route(self, slot_of: Array, splits: Array, n_leaves: int) -> Array:
+        counts = xp.zeros((n_leaves + splits.shape[0], self.n_labels), dtype=xp.int64)
+        size = counts.size if counts.size <= SHARED_CELLS else 0
+        moves = self.leaf, self._multiplicity, slot_of, splits, n_leaves, size, counts.view(xp.uint64)
+        launch(route, self.n_rows, *self._codes, self._label_start, *moves, shared_cells=size)
+        return counts
+
+    def _list(
+        self,
+        n_planes: int,
+        starts: Array,
+        plane_of: Array,
+        factors: Array | None = None,
+        scale: Array | None = None,
+    ) -> tuple[Array, Array]:
+        """Return the length of each plane's list, and each thread's sum of squared weights."""
+        if factors is None:
+            factors, scale = absent(xp.float64, 2), absent(xp.float64)
+        n_blocks = max(1, min(len(self._runs), MOST_BLOCKS))
+        sizes, squares = xp.zeros(n_planes, dtype=xp.int64), xp.empty(n_blocks * THREADS, dtype=xp.float64)
+        rows = self._runs, *self._codes, self._take_root_split(), self.channel_of, self.leaf, self.weights
+        lists = starts, sizes.view(xp.uint64), *self._listed
+        launch_blocks(list_rows, n_blocks, *rows, plane_of, factors, scale, *lists, squares)
+        return sizes, squares
+
+    def _add(self, starts: Array, sizes: Array, rows: Array, units: Array, histogram: Array) -> None:
+        words, bits, row_start, cells, zero_cell, layout = self._codes
+        length = len(rows) or self.n_rows
+        chunk = min(max(length * len(words) // MOST_BLOCKS, _LEAST_CHUNK), _MOST_CHUNK)
+        n_tasks, size = -(-length // chunk) * len(words), self._shared_cells
+        arguments = words, bits, row_start, cells, layout, starts, sizes, rows, units, chunk, n_tasks, size
+        launch_blocks(add_listed, n_tasks, *arguments, histogram.view(xp.uint64), shared_cells=size)
+        if len(zero_cell):
+            launch(fill_zero_cells, len(histogram) * len(zero_cell), histogram, layout, zero_cell)

@@ -1,48 +1,65 @@
-"""CUDA kernels that sum the cells of a histogram. A block takes one feature of one plane at a time."""
+"""Sums over a histogram's cells on a GPU. A block takes one feature of one plane at a time."""
 
 from __future__ import annotations
 
-import numpy as np
 from cupyx import jit
 
 from gpuboost._arrays import Array
-from gpuboost._layout.bins import MISSING_RIGHT, MISSING_UNSEEN, Bins
+from gpuboost._layout.bins import (
+    FIRST_CANDIDATE,
+    FIRST_CELL,
+    HAS_MISSING,
+    IS_CATEGORICAL,
+    MISSING_RIGHT,
+    MISSING_UNSEEN,
+    N_CODES,
+    Bins,
+)
 from gpuboost.backends.cuda.jit import (
     THREADS,
+    absent,
     device_rawkernel,
     float64,
+    goes_left,
     int64,
     launch_blocks,
     rawkernel,
     run_of,
+    split_of,
     xp,
 )
 from gpuboost.backends.portable.search import Cells
 
 _WARP = 32
-CELL_START, N_BINS, HAS_MISSING, IS_CATEGORICAL = range(4)  # the columns of `layout`, a row per feature
 
 
 class CudaCells(Cells):
     def __init__(self, bins: Bins) -> None:
         super().__init__(xp, bins)
-        layout = np.stack([bins.cell_start[:-1], bins.n_bins, bins.has_missing, bins.is_categorical], axis=1)
-        self._layout = xp.asarray(layout), xp.asarray(bins.candidate_start)
+        self.layout = xp.asarray(bins.table())
         threads = _WARP if bins.n_bins.max() <= _WARP * _WARP else THREADS
         self._block = {"threads": threads, "shared_cells": threads}
 
     def left_sums(self, histogram: Array, planes: Array, scale: Array, first: int, last: int) -> Array:
         n_candidates = int(self.bins.candidate_start[last] - self.bins.candidate_start[first])
         out = xp.empty((*planes.shape, n_candidates), dtype=xp.float64)
-        arguments = histogram, planes, scale, *self._layout, first, last, out
+        arguments = histogram, planes, scale, self.layout, first, last, out
         launch_blocks(left_sums, planes.size * (last - first), *arguments, **self._block)
         return out
 
     def cut(self, histogram: Array, planes: Array, candidates: Array) -> tuple[Array, Array]:
-        splits, left = xp.empty((planes.shape[0], 4), dtype=xp.int64), xp.empty(planes.shape, dtype=xp.int64)
-        arguments = histogram, planes, candidates, *self._layout, splits, left
+        splits = xp.empty((planes.shape[0], 4), dtype=xp.int64)
+        return splits, self.halves(histogram, planes, splits, candidates)
+
+    def halves(
+        self, histogram: Array, planes: Array, splits: Array, candidates: Array | None = None
+    ) -> Array:
+        """Return the sums on both sides of `splits`, which are first written if there are `candidates`."""
+        halves = xp.empty((2 * planes.shape[0], planes.shape[1]), dtype=xp.int64)
+        chosen = absent(xp.int64) if candidates is None else candidates
+        arguments = histogram, planes, chosen, self.layout, self.layout[:, FIRST_CANDIDATE], splits, halves
         launch_blocks(cut, planes.size, *arguments, **self._block)
-        return splits, left
+        return halves
 
 
 @device_rawkernel
@@ -59,7 +76,6 @@ def left_sums(
     planes: Array,
     scale: Array,
     layout: Array,
-    candidate_start: Array,
     first: int,
     last: int,
     out: Array,
@@ -71,8 +87,8 @@ def left_sums(
     for task in range(int64(jit.blockIdx.x), len(planes) * n_channels * n_features, int64(jit.gridDim.x)):
         feature, pair = first + task % n_features, task // n_features
         node, channel = pair // n_channels, pair % n_channels
-        plane, n_bins = planes[node, channel], layout[feature, N_BINS]
-        cell, has_missing = layout[feature, CELL_START], layout[feature, HAS_MISSING]
+        plane, n_bins = planes[node, channel], layout[feature, N_CODES] - layout[feature, HAS_MISSING]
+        cell, has_missing = layout[feature, FIRST_CELL], layout[feature, HAS_MISSING]
         stretch = (n_bins + n_threads - 1) // n_threads
         start, stop = thread * stretch, min((thread + 1) * stretch, n_bins)
         reached = int64(0)
@@ -86,48 +102,46 @@ def left_sums(
             units = histogram[plane, cell + has_missing + own]
             reached = units if layout[feature, IS_CATEGORICAL] > 0 else reached + units
             for side in range(1 + has_missing):
-                candidate = candidate_start[feature] + (own << has_missing) + side
-                if candidate < candidate_start[feature + 1]:
+                candidate = layout[feature, FIRST_CANDIDATE] + (own << has_missing) + side
+                if candidate < layout[feature + 1, FIRST_CANDIDATE]:
                     left = float64(reached + side * histogram[plane, cell])
-                    out[node, channel, candidate - candidate_start[first]] = left * scale[node, channel]
+                    out[node, channel, candidate - layout[first, FIRST_CANDIDATE]] = (
+                        left * scale[node, channel]
+                    )
 
 
 @rawkernel
 def cut(
-    histogram: Array,
-    planes: Array,
-    candidates: Array,
-    layout: Array,
-    candidate_start: Array,
-    splits: Array,
-    left: Array,
-) -> None:
+    histogram: Array, planes: Array, candidates: Array, layout: Array, candidate_start: Array,
+    splits: Array, halves: Array,
+) -> None:  # fmt: skip
     partial = jit.shared_memory(int64, None)
     thread, n_threads, n_channels = int64(jit.threadIdx.x), int64(jit.blockDim.x), planes.shape[1]
     for task in range(int64(jit.blockIdx.x), len(planes) * n_channels, int64(jit.gridDim.x)):
         node, channel = task // n_channels, task % n_channels
-        feature = run_of(candidate_start, candidates[node])
-        is_split = feature < len(layout)
-        feature = feature if is_split else 0
-        cell, has_missing = layout[feature, CELL_START], layout[feature, HAS_MISSING]
-        low, high, side = 0, layout[feature, N_BINS] + has_missing - 1, MISSING_RIGHT
-        if is_split:
+        feature, low, high, also = 0, 0, layout[0, N_CODES] - 1, MISSING_RIGHT
+        if len(candidates) == 0:
+            feature, low, high, also = splits[node, 0], splits[node, 1], splits[node, 2], splits[node, 3]
+        elif candidates[node] < candidate_start[len(layout) - 1]:
+            feature = run_of(candidate_start, candidates[node])
             place = candidates[node] - candidate_start[feature]
-            high, side = (place >> has_missing) + has_missing, place & has_missing
-            low = high if layout[feature, IS_CATEGORICAL] > 0 else has_missing
-        plane, total = planes[node, channel], 0
-        for code in range(low + thread, high + 1, n_threads):
-            total += histogram[plane, cell + code]
+            low, high, also = split_of(place, layout[feature, HAS_MISSING], layout[feature, IS_CATEGORICAL])
+        plane, cell, total = planes[node, channel], layout[feature, FIRST_CELL], 0
+        for code in range(thread, high + 1, n_threads):
+            if goes_left(code, low, high, also):
+                total += histogram[plane, cell + code]
         partial[thread] = total
         jit.syncthreads()
         if thread == 0:
-            left[node, channel] = _sum_of_first(partial, n_threads) + side * histogram[plane, cell]
+            left = _sum_of_first(partial, n_threads)
+            halves[node, channel] = left
+            halves[len(planes) + node, channel] = histogram[plane, 0] - left
         jit.syncthreads()
-        if thread == 0 and channel == 0:
+        if thread == 0 and channel == 0 and len(candidates) > 0:
             splits[node, 0] = feature
             splits[node, 1] = low
             splits[node, 2] = high
             splits[node, 3] = MISSING_UNSEEN
-            for other in range(n_channels * has_missing):
+            for other in range(n_channels * layout[feature, HAS_MISSING]):
                 if histogram[planes[node, other], cell] != 0:
-                    splits[node, 3] = side
+                    splits[node, 3] = also

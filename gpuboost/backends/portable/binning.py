@@ -7,6 +7,7 @@ import numpy as np
 from gpuboost._arrays import Array, to_host, to_namespace
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import DenseCodes
+from gpuboost._layout.distinct import Distinct, Survey, merge_equal
 from gpuboost.backends.base import Processor
 
 
@@ -22,16 +23,25 @@ class Binning(Processor):
                 block = block.astype(block.dtype.newbyteorder("="))
         return to_namespace(block, self.xp)
 
-    def few_values(
-        self, block: Array, position: Array, most: int
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Collect each column's distinct values in the rows whose position is not -1.
+    def in_reach(self, block: Array) -> Array:
+        """Return a 2-D block as the primitives below take it."""
+        return self.readable(block)
 
-        Returns, on the host: how many there are (anything above `most` if too many), the sorted
-        values (n_columns, most) with any padding, and whether there is a NaN.
+    def order_rows(self, labels: np.ndarray, n_labels: int) -> tuple[Array, Array, np.ndarray]:
+        """Sort rows stably by label, leaving out those of label `n_labels`.
+
+        Returns the rows in order, each row's int32 position or -1, and on the host where each label starts.
         """
+        source = np.argsort(labels, kind="stable")
+        ends = np.searchsorted(labels[source], np.arange(n_labels, dtype=labels.dtype), side="right")
+        position = np.full(len(labels), -1, np.int32)
+        position[source[: ends[-1]]] = np.arange(ends[-1], dtype=np.int32)
+        return source[: ends[-1]], position, np.append(0, ends)
+
+    def few_values(self, block: Array, position: Array, most: int) -> Survey:
+        """Collect up to `most` distinct values of each column, in the rows whose position is not -1."""
         xp, n_columns = self.xp, block.shape[1]
-        rows = xp.nonzero(position >= 0)[0]
+        rows = xp.asarray(np.flatnonzero(position >= 0))
         counts, values = np.empty(n_columns, np.int64), np.zeros((n_columns, most))
         has_missing = np.empty(n_columns, dtype=bool)
         width = max(1, self.sort_cells // rows.shape[0])
@@ -47,7 +57,14 @@ class Binning(Processor):
             counts[part] = to_host(count)
             is_filled = (np.arange(most) < counts[part, None]) & (counts[part, None] <= most)
             values[part][is_filled] = to_host(ordered[is_new & (count <= most)[:, None]])
-        return counts, values, has_missing
+        return Survey(counts, values, has_missing)
+
+    def distinct_values(
+        self, block: Array, rows: np.ndarray, columns: np.ndarray, mass: np.ndarray
+    ) -> Distinct:
+        """Return the values of the given cells, each with the sum of its rows' integer `mass`."""
+        ordered = self.sort_columns(block, self.xp.asarray(rows), columns, self.xp.asarray(mass))
+        return merge_equal(*ordered, np.arange(len(columns) + 1) * len(rows))
 
     def sort_columns(
         self, block: Array, rows: Array, columns: np.ndarray, mass: Array
@@ -81,7 +98,10 @@ class Binning(Processor):
         """Write the codes of `block[:, columns]` as features `first` onwards, each row at its position."""
         xp, width = self.xp, codes.panels.shape[2]
         if position is not None:
-            block = xp.take(block, xp.argsort(position)[position.shape[0] - codes.panels.shape[1] :], axis=0)
+            source = np.full(codes.panels.shape[1] + 1, -1)
+            source[position] = np.arange(len(position))
+            block = xp.take(block, xp.asarray(np.maximum(source[:-1], 0)), axis=0)
+            is_given = xp.asarray(source[:-1] >= 0)
         edges, starts = xp.asarray(bins.edges), bins.edge_start.tolist()
         for feature, (column, missing) in enumerate(
             zip(columns.tolist(), bins.has_missing.tolist(), strict=True)
@@ -91,4 +111,5 @@ class Binning(Processor):
             if missing:
                 code = xp.where(xp.isnan(values), 0, code + 1)
             panel, place = divmod(first + feature, width)
-            codes.panels[panel, :, place] = xp.astype(code, codes.panels.dtype)
+            code, stored = xp.astype(code, codes.panels.dtype), codes.panels[panel, :, place]
+            stored[...] = code if position is None else xp.where(is_given, code, stored)

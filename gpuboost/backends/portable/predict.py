@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gpuboost._arrays import Array, Namespace, first_true
 from gpuboost._layout.codes import CodedTrees
+from gpuboost._layout.scalars import goes_left
 from gpuboost.backends.base import Processor
 from gpuboost.backends.portable.rows import scatter_add
 
@@ -26,7 +27,7 @@ class Prediction(Processor):
                 xp.astype(xp.take(trees.tests, node, axis=0), xp.int64), axis=1
             )
             code = xp.astype(xp.take(flat_codes, feature * n_rows + rows), xp.int64)
-            node = xp.where(((low <= code) & (code <= high)) | (code == also), child, child + 1)
+            node = xp.where(goes_left(code, low, high, also), child, child + 1)
         return xp.reshape(node, (last - first, n_rows))
 
     def add_trees(self, codes: Array, trees: CodedTrees, first: int, last: int, out: Array) -> None:
@@ -42,6 +43,14 @@ class Prediction(Processor):
         """Return (n_trees, n_rows) int32: `trees.column` at the leaf that each row reaches."""
         xp, leaves = self.xp, self.find_leaves(codes, trees, 0, trees.depth.shape[0])
         return xp.reshape(xp.take(trees.column, xp.reshape(leaves, (-1,))), leaves.shape)
+
+    def add_stages(self, codes: Array, trees: CodedTrees, first: int, last: int, out: Array) -> Array:
+        """Do as `add_trees`, and return (n_outputs, n_trees, n_rows): `out` after each tree."""
+        stages = self.xp.empty((out.shape[0], last - first, out.shape[1]), dtype=self.xp.float64)
+        for tree in range(first, last):
+            self.add_trees(codes, trees, tree, tree + 1, out)
+            stages[:, tree - first, :] = out
+        return stages
 
     def add_steps(self, codes: Array, step_start: Array, steps: Array, out: Array) -> None:
         """Add `steps[step_start[f] + code]`, of shape (n_outputs,), for every feature f."""
@@ -72,6 +81,6 @@ def running_medians(xp: Namespace, values: Array, weights: Array, first: int) ->
     medians = []
     for last in range(first, values.shape[0]):
         reached = xp.cumulative_sum(xp.where(order <= last, ordered_weights, 0), axis=0)
-        middle = first_true(xp, 2 * reached >= reached[-1, :], 0)[None, :]
+        middle = first_true(xp, (2 * reached >= reached[-1, :]).T)[None, :]
         medians.append(xp.take_along_axis(ordered, middle, axis=0))
     return xp.concat(medians)

@@ -5,16 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from gpuboost._arrays import Array, Namespace, to_host
-from gpuboost._layout.bins import MISSING_LEFT, Bins
+from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import RowData, SparseCodes
-from gpuboost.backends.base import LEAST_WEIGHT, LocalRows
-
-
-def goes_left(code: Array, split: Array) -> Array:
-    """`split` has its four numbers on the last axis."""
-    return ((split[..., 1] <= code) & (code <= split[..., 2])) | (
-        (code == 0) & (split[..., 3] == MISSING_LEFT)
-    )
+from gpuboost._layout.scalars import goes_left, weight_formulas
+from gpuboost.backends.base import LocalRows
 
 
 class PortableRows(LocalRows):
@@ -22,6 +16,9 @@ class PortableRows(LocalRows):
 
     def __init__(self, xp: Namespace, bins: Bins, data: RowData) -> None:
         super().__init__(xp, bins, data)
+        self.units_of, self._multiplied = weight_formulas(
+            lambda w: xp.astype(xp.floor(w), xp.int64), xp.maximum
+        )
         self.label = xp.asarray(np.repeat(np.arange(self.n_labels), np.diff(self.label_start)))
         self.channel = xp.take(self.channel_of, self.label, axis=1)  # (n_lanes, n_rows)
         self.cell_start = xp.asarray(bins.cell_start)
@@ -35,7 +32,7 @@ class PortableRows(LocalRows):
         if parents is not None:
             slot = xp.take(scatter_add(xp, n_leaves, parents, xp.arange(1, n_splits + 1)) - 1, leaf)
         split = splits if n_leaves == 1 else xp.take(splits, xp.maximum(slot, 0), axis=0)
-        stays = goes_left(self._entries.codes_of(split[:, 0]), split) | (slot < 0)
+        stays = goes_left(self._entries.codes_of(split[:, 0]), *xp.unstack(split[:, 1:], axis=1)) | (slot < 0)
         return self.assign(xp.where(stays, leaf, n_leaves + slot), n_leaves + n_splits)
 
     def assign(self, leaf: Array, n_leaves: int) -> Array:
@@ -48,13 +45,13 @@ class PortableRows(LocalRows):
 
     def histogram(self, plane_of: Array | None, n_planes: int) -> Array:
         planes = self.channel if plane_of is None else self._look_up(plane_of)
-        return self._add_up(planes, self.xp.where(planes >= 0, units_of(self.xp, self.weights), 0), n_planes)
+        return self._add_up(planes, self.xp.where(planes >= 0, self.units_of(self.weights), 0), n_planes)
 
     def reweight(self, factors: Array, scale: Array, histogram: Array) -> Array:
         xp = self.xp
-        before = units_of(xp, self.weights)
-        self.weights[...] = xp.maximum(self.weights * self._look_up(factors), LEAST_WEIGHT)
-        histogram += self._add_up(self.channel, units_of(xp, self.weights) - before, self.n_channels)
+        before = self.units_of(self.weights)
+        self.weights[...] = self._multiplied(self.weights, self._look_up(factors))
+        histogram += self._add_up(self.channel, self.units_of(self.weights) - before, self.n_channels)
         scales = xp.reshape(xp.take(scale, xp.reshape(self.channel, (-1,))), self.channel.shape)
         row_weights = xp.sum(self.weights * scales, axis=0)
         return xp.sum(row_weights * row_weights)
@@ -70,10 +67,6 @@ class PortableRows(LocalRows):
         chosen = xp.nonzero(units)[0]
         planes = xp.take(xp.reshape(planes, (-1,)), chosen)
         return self._entries.add_up(chosen % self.n_rows, planes, xp.take(units, chosen), n_planes)
-
-
-def units_of(xp: Namespace, weights: Array) -> Array:
-    return xp.astype(xp.floor(weights), xp.int64) | 1
 
 
 class _DenseEntries:

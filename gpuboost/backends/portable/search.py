@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 
 from gpuboost._arrays import Array, Namespace
-from gpuboost._layout.bins import MISSING_UNSEEN, Bins
-from gpuboost.backends.portable.rows import goes_left
+from gpuboost._layout.bins import MISSING_LEFT, MISSING_UNSEEN, Bins
+from gpuboost._layout.scalars import goes_left
 
 
 class Cells:
@@ -37,7 +37,10 @@ class Cells:
         return left, None
 
     def cut(self, histogram: Array, planes: Array, candidates: Array) -> tuple[Array, Array]:
-        """Return each node's split (n_nodes, 4), and the units that it sends left (n_nodes, n_channels)."""
+        """Return each node's split (n_nodes, 4), and the units in its halves (2 * n_nodes, n_channels).
+
+        The left halves come first.
+        """
         xp = self.xp
         splits = xp.take(self._splits, candidates, axis=0)
         start = xp.take(self._cell_start, splits[:, 0])
@@ -46,10 +49,13 @@ class Cells:
         cells = xp.reshape(
             xp.take(flat, xp.minimum(xp.reshape(places, (-1,)), flat.shape[0] - 1)), places.shape
         )
-        left = xp.sum(xp.where(goes_left(self._codes, splits[:, None, None, :]), cells, 0), axis=2)
+        left = xp.sum(
+            xp.where(goes_left(self._codes, *xp.unstack(splits[:, None, None, 1:], axis=3)), cells, 0), axis=2
+        )
         has_seen = xp.take(self._has_missing, splits[:, 0]) & xp.any(cells[:, :, 0] != 0, axis=1)
         splits[:, 3] = xp.where(has_seen, splits[:, 3], MISSING_UNSEEN)
-        return splits, left
+        total = xp.reshape(xp.take(histogram[:, 0], xp.reshape(planes, (-1,))), planes.shape)
+        return splits, xp.concat([left, total - left])
 
     @cached_property
     def _splits(self) -> Array:
@@ -57,9 +63,9 @@ class Cells:
 
     @cached_property
     def _bounds(self) -> tuple[Array, ...]:
-        feature, low, high, side = self.xp.unstack(self._splits, axis=1)
+        feature, low, high, also = self.xp.unstack(self._splits, axis=1)
         start = self.xp.take(self._cell_start, feature)
-        return start + low - 1, start + high, start, side + 0
+        return start + low - 1, start + high, start, self.xp.astype(also == MISSING_LEFT, self.xp.int64)
 
     @cached_property
     def _cell_start(self) -> Array:
