@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpuboost._arrays import Array, Namespace, namespace_of
+from gpuboost._arrays import Array, Namespace, as_float64, namespace_of
 from gpuboost._images.window import Window
 
 # No partial sum of weighted corners counts a pixel more often than this.
@@ -29,7 +29,7 @@ class IntegralImages:
         """`pixels` is (n_windows, height * width), and `dtype` is from `sum_dtype`."""
         self.xp = xp = namespace_of(pixels)
         n_windows, self.normalize = pixels.shape[0], window.normalize
-        pixels = xp.astype(pixels.T, dtype)
+        pixels = as_float64(pixels.T) if dtype == xp.float64 else xp.astype(pixels.T, dtype)
         if dtype == xp.float64:
             step = _exact_step(pixels)
             pixels = xp.round(pixels / step) * step

@@ -198,3 +198,17 @@ def test_reading_keeps_subnormal_values(cupy, dtype):
     assert_array_equal(
         to_host(table.take(np.arange(60)[::-1]).values), np.c_[tiny[:, :3].astype("f4"), X[:, 3]]
     )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("normalize", [False, True])
+def test_haar_features_keep_subnormal_pixels(cupy, normalize):
+    images, features = (IMAGES * 1e-39).astype(np.float32), HaarFeatures(normalize=normalize).fit_transform
+    assert features(images).all()
+    assert_allclose(features(cupy.asarray(images)).get(), features(images), rtol=1e-12)
+
+
+@pytest.mark.gpu
+def test_an_empty_column_is_found_on_the_gpu(cupy):
+    table = np.c_[X, np.full(60, np.nan), np.r_[np.full(59, np.nan), 1]]
+    assert classifier().fit(cupy.asarray(table), Y)._model.schema.empty == (4,)

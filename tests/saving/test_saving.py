@@ -114,6 +114,7 @@ def test_labels_keep_their_dtype(labels, round_trip):
     assert repr(twin.class_weight) == repr(model.class_weight)
 
 
+@pytest.mark.filterwarnings("ignore:Column .* of X has")  # it mixes numbers and text on purpose
 def test_thresholds_categories_and_names(round_trip):
     values = [True, 2**70, 0.1, np.inf, "", "0.1", "\ud800", None]
     frame = pd.DataFrame({'{"tuple": 1}\n': pd.Series(values, dtype=object), "x": [0.1] * 7 + [np.nan]})
