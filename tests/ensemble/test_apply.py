@@ -29,7 +29,7 @@ def test_leaves_are_those_of_a_walk(backend, monkeypatch, algorithm, max_depth):
     expected = np.array([[walk(tree, row) for tree in model] for row in X], np.int32)
     assert_array_equal(model.apply(X), expected, strict=True)
     assert_array_equal(model.apply(X[:1]), expected[:1])
-    monkeypatch.setattr(backend, "predict_cells", 1)  # many blocks
+    monkeypatch.setattr(type(backend), "predict_cells", 1)  # many blocks
     assert_array_equal(model.truncate(2).apply(X), expected[:, :2])
 
 
