@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,10 +17,11 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
 
 from gpuboost._arrays import Array
+from gpuboost._boosting.parameters import TreeParameters
+from gpuboost._boosting.rule import Rule
 from gpuboost._ensemble.foreign import ForeignReader, open_foreign
 from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.model import Model, StopReason
-from gpuboost._errors import is_gpu_failure, is_out_of_memory
 from gpuboost._fitted import FittedEstimator
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.shards import GIVEN, HELD_OUT, Part, Shard
@@ -29,9 +29,8 @@ from gpuboost._inputs.survey import read_training_tables
 from gpuboost._inputs.tensors import return_like
 from gpuboost._limits import MAX_BINS, MAX_DEPTH
 from gpuboost._training.evaluation import staged_row_weights
-from gpuboost._training.fit import Settings, Training
-from gpuboost._training.problem import (
-    Problem,
+from gpuboost._training.fit import Job, fit_model
+from gpuboost._training.read import (
     move_to_host,
     read_sample,
     read_tables,
@@ -39,7 +38,7 @@ from gpuboost._training.problem import (
     split_off,
 )
 from gpuboost._training.sample import Dataset
-from gpuboost._training.tree_settings import TREE_PARAMETERS, TreeParameters, as_tree_parameters
+from gpuboost._training.sklearn_tree import TREE_PARAMETERS, as_tree_parameters
 from gpuboost._training.watchers import Callbacks
 from gpuboost._wording.summary import summary_html
 from gpuboost.stump import FittedTrees
@@ -129,48 +128,32 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         learner = self._learner()
         previous = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         seed = None if previous is None else previous.seed
-        if seed is None and (
-            self.early_stopping
-            or getattr(learner, "max_features", 0) is not None
-            or not isinstance(learner, TreeParameters)
-        ):
+        draws = not isinstance(learner, TreeParameters) or learner.max_features is not None
+        if seed is None and (self.early_stopping or draws):
             seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        data = (X, y, sample_weight), (X_val, y_val, sample_weight_val)
-        watchers, trainings = [], []
+        watchers, finished = [], list[Model]()
         if hasattr(self, "_skl_callbacks"):
-            begin, end = (self._hook_arguments(f"on_fit_task_{when}", *data[0]) for when in ("begin", "end"))
+            begin, end = (
+                self._hook_arguments(f"on_fit_task_{when}", X, y, sample_weight) for when in ("begin", "end")
+            )
             context = self._init_callback_context(
                 max_subtasks=max(self.n_estimators - len(previous or ()), 0)
             )
             context.call_on_fit_task_begin(**begin)
             watchers.append(Callbacks(context, lambda model: {"_model": model}, begin, end))
 
-        def attempt(estimator: BaseAdaBoost, previous: Model | None) -> Model:
-            problem, start = estimator._read_problem(*data, learner, previous, seed)
-            trainings.append(Training(problem, estimator._settings(learner), start, watchers))
-            return trainings[0].run()
+        def read(device: str, previous: Model | None) -> Job:
+            placed = copy.copy(self)
+            placed.device = device
+            return placed._read_job(
+                (X, y, sample_weight), (X_val, y_val, sample_weight_val), learner, previous, seed
+            )
 
         try:
-            model = None
-            try:
-                model = attempt(self, previous)
-            except Exception as error:
-                if self.device != "auto" or not is_gpu_failure(error):
-                    raise
-                what = (
-                    "ran out of memory, so the fit continues"
-                    if is_out_of_memory(error)
-                    else "failed, so the fit runs"
-                )
-                warnings.warn(f"The GPU {what} on the CPU: {error}", stacklevel=3)
-                if trainings and is_out_of_memory(error):
-                    previous = trainings[0].finished_rounds() or previous
-                trainings.clear()
-            # Out here the error is gone, and with it the GPU's buffers.
-            self._model = model or attempt(copy.copy(self).set_params(device="cpu"), previous)
+            self._model = fit_model(read, self.device, previous, finished, watchers)
         except self._interruptions:
-            if trainings and len(rounds := trainings[0].finished_rounds()):
-                self._model = replace(rounds, stop_reason=StopReason.INTERRUPTED)
+            if finished:
+                self._model = replace(finished[-1], stop_reason=StopReason.INTERRUPTED)
             raise
         if watchers:
             context.call_on_fit_task_end(reconstruction_attributes={"_model": self._model}, **end)
@@ -240,7 +223,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
 
     @property
     def algorithm_(self) -> str:
-        return self._fitted_model().algorithm
+        return self._fitted_model().rule.name
 
     @property
     def device_(self) -> str:
@@ -268,17 +251,16 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         return {"text/plain": repr(self)} | html
 
     @abstractmethod
-    def _empty_model(self, reader: Reader, classes: Any) -> Model:
-        """Return a model with no rounds yet."""
+    def _rule(self, classes: Any) -> Rule: ...
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         for name in arguments.keys() - {"self"}:
             setattr(self, name, arguments[name])
 
-    def _settings(self, learner: Any) -> Settings:
+    def _job(self, start: Model, train: Dataset, validation: Dataset | None, learner: Any) -> Job:
         patience = self.n_iter_no_change if self.early_stopping else None
-        common = self.n_estimators, self.learning_rate, learner, self.max_bins, self.device, self.n_jobs
-        return Settings(*common, patience=patience, verbose=self.verbose)
+        asked = self.n_estimators, learner, self.max_bins, self.device, patience
+        return Job(start, train, validation, *asked, verbose=self.verbose)
 
     def _learner(self) -> Any:
         """Return the built-in learner's parameters, or the estimator to clone."""
@@ -321,16 +303,14 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
                 f"n_estimators={self.n_estimators} is below the {len(previous)} rounds already fitted, "
                 "which warm_start keeps; use truncate for a shorter model."
             )
-        for name in ("classes", "algorithm", "loss"):
-            if not np.array_equal(getattr(previous, name), getattr(start, name)):
+        before, now = ({"classes": model.classes} | model.rule.identity for model in (previous, start))
+        for name, had in before.items():
+            if not np.array_equal(had, has := now[name]):
                 raise ValueError(
-                    f"warm_start needs the same {name} as the fitted model, {getattr(previous, name)!r}; "
-                    f"got {getattr(start, name)!r}."
+                    f"warm_start needs the same {name} as the fitted model, {had!r}; got {has!r}."
                 )
         rounds = {name: values for name, values in previous.rounds.items() if name != "validation_error"}
-        return replace(
-            previous, reader=start.reader, rounds=rounds, aggregate=start.aggregate, calibration=1.0
-        )
+        return replace(previous, reader=start.reader, rule=start.rule, rounds=rounds, calibration=1.0)
 
     def _placed(self, *arguments: Any) -> Any:
         shards = self._shards(*arguments)
@@ -338,9 +318,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
             shards.change(move_to_host)
         return shards
 
-    def _read_problem(
-        self, train: tuple, val: tuple, learner: Any, previous: Model | None, seed: Any
-    ) -> tuple[Problem, Model]:
+    def _read_job(self, train: tuple, val: tuple, learner: Any, previous: Model | None, seed: Any) -> Job:
         shards, class_weight = self._placed(*train), getattr(self, "class_weight", None)
         reader = self._read_training_tables(shards, learner, previous)
         classes = read_targets(shards, isinstance(self, ClassifierMixin), class_weight)
@@ -353,11 +331,11 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         elif self.early_stopping:
             split_off(shards, self.validation_fraction, seed or 0)
             validation = self._dataset(shards, HELD_OUT, reader)
-        start = self._empty_model(reader, classes)
+        start = Model(self._rule(classes), reader, classes)
         if previous is not None:
             start = self._resume(previous, start)
-        problem = Problem(reader.schema, self._dataset(shards, GIVEN, reader), validation)
-        return problem, replace(start, seed=seed, n_jobs=self.n_jobs)
+        start = replace(start, seed=seed, n_jobs=self.n_jobs)
+        return self._job(start, self._dataset(shards, GIVEN, reader), validation, learner)
 
     def _hook_arguments(self, hook: str, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
         metadata = None if sample_weight is None else {"sample_weight": sample_weight}

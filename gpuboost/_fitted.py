@@ -14,11 +14,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from gpuboost._arrays import Array, namespace_of, to_host
+from gpuboost._boosting.classification import top_class
 from gpuboost._ensemble.model import Model
 from gpuboost._inputs.tensors import return_like
 from gpuboost._saving.estimators import save
 from gpuboost._saving.state import FORMAT_VERSION, check_version, model_from, state_of
-from gpuboost._training.evaluation import top_class
 from gpuboost._training.scores import scores, tally
 
 

@@ -11,11 +11,10 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuboost._arrays import Array, namespace_of, on_device_of
 from gpuboost._base import BaseAdaBoost
-from gpuboost._boosting.rules import CLASS_RULES
 from gpuboost._ensemble.model import Model
 from gpuboost._fitted import FittedClassifier, labels_of
-from gpuboost._inputs.read import Reader
 from gpuboost._inputs.tensors import return_like
+from gpuboost.rules import BUILT_IN, ClassRule, rule_for
 
 # (model, votes, the number of rounds that cast them) -> a result
 _View = Callable[[Model, Array, int], Array]
@@ -93,7 +92,7 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
     """
 
     _parameter_constraints: ClassVar[dict[str, list]] = BaseAdaBoost._parameter_constraints | {
-        "algorithm": [StrOptions({"auto", *CLASS_RULES})],
+        "algorithm": [StrOptions({"auto", *BUILT_IN})],
         "min_weight_fraction_leaf": [Interval(Real, 0, 0.5, closed="both")],
         "criterion": [StrOptions({"auto", "error", "gini", "entropy"})],
         "class_weight": [dict, StrOptions({"balanced"}), None],
@@ -161,25 +160,22 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
 
     @property
     def alphas_(self) -> np.ndarray:
-        if not self._is_discrete():
+        if not self._fitted_model().rule.is_discrete:
             raise AttributeError("alphas_ is defined for two-class SAMME only; see estimator_weights_.")
         return self.estimator_weights_ / 2
 
     @property
     def history_(self) -> dict[str, np.ndarray]:
         history = super().history_
-        if self._is_discrete():
+        if self._fitted_model().rule.is_discrete:
             history["error_bound"] = np.cumprod(2 * np.sqrt(history["error"] * (1 - history["error"])))
         return history
 
-    def _is_discrete(self) -> bool:
-        return self.algorithm_ == "SAMME" and self.n_classes_ <= 2
-
-    def _empty_model(self, reader: Reader, classes: Any) -> Model:
-        algorithm = self.algorithm
-        if algorithm == "auto":
-            algorithm = "MH" if len(classes) > 2 and self.estimator is None else "SAMME"
-        return Model(algorithm, reader, classes)
+    def _rule(self, classes: np.ndarray) -> ClassRule:
+        default = "MH" if len(classes) > 2 and self.estimator is None else "SAMME"
+        return rule_for(
+            default if self.algorithm == "auto" else self.algorithm, len(classes), self.learning_rate
+        )
 
     def _final(self, X: Any, view: _View) -> Array:
         model, table = self._read(X)

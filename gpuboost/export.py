@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuboost._export.one_tree import sklearn_tree
 from gpuboost._export.sklearn_trees import model_of
 from gpuboost._fitted import FittedEstimator
-from gpuboost._training.tree_settings import as_tree_parameters
+from gpuboost._training.sklearn_tree import as_tree_parameters
 from gpuboost.classifier import AdaBoostClassifier
 from gpuboost.explain._access import tree_of
 from gpuboost.regressor import AdaBoostRegressor

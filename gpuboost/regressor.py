@@ -12,10 +12,9 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuboost._arrays import Array
 from gpuboost._base import BaseAdaBoost
-from gpuboost._ensemble.model import Model
-from gpuboost._inputs.read import Reader
+from gpuboost._boosting.regression import R2
 from gpuboost._inputs.tensors import return_like
-from gpuboost._training.fit import Settings
+from gpuboost._training.fit import Job
 
 
 class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
@@ -95,8 +94,8 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         """Return the coefficient of determination, R^2."""
         return next(self._scores(X, y, sample_weight, staged=False))
 
-    def _empty_model(self, reader: Reader, classes: Any) -> Model:
-        return Model("R2", reader, None, loss=self.loss, aggregate=self.aggregate)
+    def _rule(self, classes: None) -> R2:
+        return R2(self.loss, self.aggregate, float(self.learning_rate))
 
-    def _settings(self, learner: Any) -> Settings:
-        return replace(super()._settings(learner), keep_best=self.keep_best, keeps_failed_first=True)
+    def _job(self, *arguments: Any) -> Job:
+        return replace(super()._job(*arguments), keep_best=self.keep_best, keeps_failed_first=True)

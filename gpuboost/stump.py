@@ -8,15 +8,17 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags
 
+from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model
 from gpuboost._fitted import FittedClassifier, FittedEstimator
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.shards import GIVEN, Part, Shard
 from gpuboost._inputs.survey import read_training_tables
-from gpuboost._training.fit import Settings, Training
-from gpuboost._training.problem import Problem, read_targets
-from gpuboost._training.tree_settings import TreeParameters
+from gpuboost._inputs.tensors import leave_gpu
+from gpuboost._training.fit import Job, fit_model
+from gpuboost._training.read import read_targets
+from gpuboost.rules import rule_for
 
 
 class _OneTree(FittedEstimator):
@@ -49,14 +51,22 @@ class DecisionStump(FittedClassifier, _OneTree):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the split; ties go to the lowest feature, then the lowest threshold."""
-        shard = Shard(Part(X, y, sample_weight))
-        schema = read_training_tables(shard, "from_dtype")
-        start = Model("SAMME", Reader(schema), read_targets(shard, has_classes=True))
-        learner = TreeParameters(max_depth=1, criterion="error")
-        settings = Settings(
-            1, 1.0, learner, max_bins=None, device="auto", n_jobs=None, keeps_failed_first=True
-        )
-        return self._holding(Training(Problem(schema, shard.samples[GIVEN][0]), settings, start).run())
+
+        def read(device: str, previous: Model | None) -> Job:
+            shard = Shard(Part(leave_gpu(X) if device == "cpu" else X, y, sample_weight))
+            reader, classes = (
+                Reader(read_training_tables(shard, "from_dtype")),
+                read_targets(shard, has_classes=True),
+            )
+            start, learner = (
+                Model(rule_for("SAMME", len(classes)), reader, classes),
+                TreeParameters(1, criterion="error"),
+            )
+            return Job(
+                start, shard.samples[GIVEN][0], None, 1, learner, None, device, keeps_failed_first=True
+            )
+
+        return self._holding(fit_model(read, "auto", None, []))
 
     @property
     def feature_index_(self) -> int:
@@ -106,8 +116,9 @@ class FittedTrees(Sequence):
     def __init__(self, model: Model) -> None:
         assert isinstance(model.learners, Forest)
         self._model = model
-        is_discrete = model.algorithm == "SAMME" and len(model.classes) <= 2
-        self._kind = DecisionStump if is_discrete and model.learners.depth.max() <= 1 else FittedTree
+        self._kind = (
+            DecisionStump if model.rule.is_discrete and model.learners.depth.max() <= 1 else FittedTree
+        )
 
     def __len__(self) -> int:
         return len(self._model)

@@ -6,7 +6,6 @@ When a leaf is split, its left half keeps its number and its right half gets the
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,7 +13,8 @@ import numpy as np
 
 from gpuboost._arrays import Array, to_host
 from gpuboost._boosting.draws import ROOT_PATH, FeatureDraws, child_paths
-from gpuboost._boosting.rules import Leaves
+from gpuboost._boosting.parameters import TreeParameters
+from gpuboost._boosting.rule import Leaves
 from gpuboost._boosting.split import Nodes, SplitSearch
 from gpuboost._boosting.weights import Weights, weigh
 
@@ -22,15 +22,6 @@ _BATCH_CELLS = 1 << 21  # bounds the histograms of the nodes that are searched t
 _KEPT_CELLS = 1 << 25  # bounds the histograms of a level that is kept for subtraction
 _LEAST_SKIPPED = 1000  # candidates of a node, to repay looking for the empty bins
 _GPU_WHOLE_LEVELS = 5  # down to here a GPU searches every node, which is cheaper than asking which are live
-
-
-@dataclass(frozen=True)
-class TreeSettings:
-    max_depth: int
-    min_samples_leaf: int
-    min_leaf_weight: float
-    n_drawn_features: int | None  # None: all
-    criterion: str
 
 
 class Level(NamedTuple):
@@ -50,7 +41,7 @@ class TreeGrower:
     """Grows trees on the current weights, and leaves every row routed to its leaf."""
 
     def __init__(
-        self, search: SplitSearch, weights: Weights, settings: TreeSettings, seed: int, n_rounds: int
+        self, search: SplitSearch, weights: Weights, settings: TreeParameters, seed: int, n_rounds: int
     ) -> None:
         self.search, self.weights, self.settings = search, weights, settings
         self.xp, self.rows, self.bins = search.xp, weights.rows, search.bins
@@ -62,8 +53,8 @@ class TreeGrower:
         self._draws, self._paths = None, [ROOT_PATH]
         for _ in range(self._n_whole_levels):
             self._paths.append(child_paths(self._paths[-1]))
-        if settings.n_drawn_features is not None:
-            self._draws = FeatureDraws(self.xp, self.bins, settings.n_drawn_features, seed, n_rounds)
+        if settings.max_features is not None:
+            self._draws = FeatureDraws(self.xp, self.bins, settings.max_features, seed, n_rounds)
             self._uploaded_paths = [self.xp.asarray(paths) for paths in self._paths]
 
     def fit(self) -> tuple[Leaves, GrownTree]:

@@ -18,6 +18,7 @@ from gpuboost.backends.base import Block, Rows
 # A channel's total stays in this range: precise enough for ties, with room to grow in an int64.
 _LOWEST_TOTAL, _FRESH_TOTAL, _HIGHEST_TOTAL = 2.0**55, 2.0**57, 2.0**61.9
 _LEAST_SCALE = 1e-200
+TARGET, LOSS = range(2)  # the state of a row in `RowWeights`
 
 
 @elementwise
@@ -110,7 +111,7 @@ class RowWeights(Weights):
         self.multiply(_one, 0.0, 1.0)
 
     def multiply(self, factor_of: Callable[..., Array], argument: Array, most_growth: Array) -> Array:
-        """Multiply by `factor_of(xp, block.scratch, argument)`; return the sum of squared normalised weights.
+        """Multiply by `factor_of(xp, loss, argument)`; return the sum of squared normalised weights.
 
         `most_growth` bounds the factor by which the total weight changes.
         """
@@ -135,7 +136,7 @@ def _divide_lanes(xp: Namespace, block: Block, unit: Array) -> None:
     weights /= unit[:, block.label][:, None]
 
 
-def _one(xp: Namespace, scratch: Array, argument: float) -> float:
+def _one(xp: Namespace, loss: Array, argument: float) -> float:
     return 1.0
 
 
@@ -143,7 +144,9 @@ def _multiply_rows(
     xp: Namespace, block: Block, factor_of: Callable[..., Array], argument: Array, gain: Array
 ) -> tuple[Array, Array]:
     weight, weighted_target = block.weights[0, :], block.weights[1, :]  # views
-    squares = _multiply(xp, factor_of, weight, weighted_target, block.target, block.scratch, argument, gain)
+    squares = _multiply(
+        xp, factor_of, weight, weighted_target, block.state[TARGET, :], block.state[LOSS, :], argument, gain
+    )
     return xp.sum(weight), xp.sum(squares)
 
 
@@ -154,12 +157,12 @@ def _multiply(
     weight: Array,
     weighted_target: Array,
     target: Array,
-    scratch: Array,
+    loss: Array,
     argument: Array,
     gain: Array,
 ) -> Array:
     weight *= gain
-    weight *= factor_of(xp, scratch, argument)
+    weight *= factor_of(xp, loss, argument)
     weight += LEAST_WEIGHT
     weighted_target[...] = weight * target
     return weight * weight

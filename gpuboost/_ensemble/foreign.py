@@ -11,7 +11,7 @@ import scipy.sparse
 from sklearn.utils import _safe_indexing, check_array
 
 from gpuboost._arrays import to_host
-from gpuboost._boosting.rules import R2, RealMH, Rule, Samme
+from gpuboost._boosting.rule import Rule
 from gpuboost._ensemble.scoring import OnStages, integer_weights
 from gpuboost._inputs.read import Reader, match_columns
 from gpuboost._inputs.schema import Schema
@@ -75,15 +75,15 @@ def learner_labels(classes: np.ndarray) -> np.ndarray:
     return np.arange(len(classes)) if is_refused else classes
 
 
-def learner_outputs(fitted: Any, data: Any, rule: Rule, classes: Any) -> np.ndarray:
+def learner_outputs(fitted: Any, data: Any, rule: Any, classes: Any) -> np.ndarray:
     """Return (n_rows, n_outputs): a leaf's votes, with the estimator's probabilities as its weights."""
-    if isinstance(rule, R2):
+    if classes is None:
         return np.asarray(fitted.predict(data), dtype=np.float64).reshape(-1, 1)
-    if isinstance(rule, Samme):
+    if rule.one_class_per_leaf:
         labels = match_labels(np.asarray(fitted.predict(data)), learner_labels(classes), data.shape[0])
         return (labels[:, None] == np.arange(len(classes))).astype(np.float64)
     shares = np.asarray(fitted.predict_proba(data), dtype=np.float64)
-    return rule.outputs(np, np.hstack([1 - shares, shares]) if isinstance(rule, RealMH) else shares)
+    return rule.outputs(np, np.hstack([1 - shares, shares]) if rule.per_label else shares)
 
 
 class Estimators(tuple):
@@ -128,8 +128,8 @@ class ForeignScorer:
 
     def map_stages(self, table: ForeignTable, first: int, of_medians: bool, function: OnStages) -> list[Any]:
         if of_medians:
-            return [function(slice(None), iter([self.medians(table, first, len(self.weights))[None]]))]
-        return [function(slice(None), (sums[:, None] for sums in self.staged_sums(table, first)))]
+            return [function(np, slice(None), iter([self.medians(table, first, len(self.weights))[None]]))]
+        return [function(np, slice(None), (sums[:, None] for sums in self.staged_sums(table, first)))]
 
     def medians(self, table: ForeignTable, first: int, last: int) -> np.ndarray:
         values = [

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from gpuboost._arrays import Array, namespace_of, on_device_of
-from gpuboost._boosting.rules import R2, Rule, make_class_rule
+from gpuboost._arrays import Array, Namespace, namespace_of, on_device_of
 from gpuboost._ensemble.foreign import Estimators, ForeignScorer
 from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.scoring import ForestScorer, OnStages
@@ -43,13 +43,11 @@ class Model:
     - progress: the fall in the logarithm of the training loss, which sets the temperature
     """
 
-    algorithm: str  # "SAMME", "SAMME.R", "MH" or "R2"
+    rule: Any  # a Rule; its learning rate is already in the weights
     reader: Reader
     classes: Any  # an array; None for R2
     learners: Forest | Estimators = field(default_factory=Estimators)
     rounds: dict[str, np.ndarray] = field(default_factory=dict)
-    loss: str = "linear"  # R2 only, as is `aggregate`
-    aggregate: str = "median"
     calibration: float = 1.0  # the factor on the temperature that validation rows chose
     stop_reason: StopReason = StopReason.N_ESTIMATORS
     device: str = "cpu"  # where it was fitted
@@ -67,11 +65,6 @@ class Model:
     @property
     def weights(self) -> np.ndarray:
         return self.rounds["weight"]
-
-    @cached_property
-    def rule(self) -> Rule:
-        """The algorithm's formulas, for scoring: the learning rate is already in the weights."""
-        return R2(self.loss) if self.classes is None else make_class_rule(self.algorithm, len(self.classes))
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -128,28 +121,23 @@ class Model:
     def map_stages(self, table: Any, first: int, function: OnStages) -> list[Any]:
         """Return `function` of each block of rows and its predictions after each round from `first` on."""
 
-        def of_means(rows: slice, runs: Iterator[Array]) -> Any:
-            def means(top: int = first) -> Iterator[Array]:
-                for sums in runs:
-                    totals, top = self.total_weights[top : top + sums.shape[1], None], top + sums.shape[1]
-                    yield sums / namespace_of(sums).asarray(totals)
+        def of_means(xp: Namespace, rows: slice, runs: Iterator[Array]) -> Any:
+            totals = iter(self.total_weights[first:, None])
+            return function(
+                xp, rows, (sums / xp.asarray(np.array([*islice(totals, sums.shape[1])])) for sums in runs)
+            )
 
-            return function(rows, means())
-
-        averages = self.classes is None and self.aggregate == "mean"
-        of_medians = self.classes is None and not averages
-        return self.scorer(table).map_stages(table, first, of_medians, of_means if averages else function)
+        is_mean = self.classes is None and not self.rule.takes_median
+        return self.scorer(table).map_stages(
+            table, first, self.rule.takes_median, of_means if is_mean else function
+        )
 
     def decision(self, votes: Array, n_rounds: int) -> Array:
         """Rescale votes as scikit-learn's `decision_function` does."""
         xp, n_classes = namespace_of(votes), len(self.classes)
         if n_classes == 1:
             return xp.zeros_like(votes)
-        if self.algorithm == "SAMME":
-            share = votes / xp.sum(votes, axis=1, keepdims=True)
-            scores = share - (1 - share) / (n_classes - 1)
-        else:
-            scores = votes / float(self.total_weights[n_rounds - 1])
+        scores = self.rule.decision(xp, votes, float(self.total_weights[n_rounds - 1]))
         return scores[:, 1] - scores[:, 0] if n_classes == 2 else scores
 
     def logits(self, votes: Array, n_rounds: int) -> Array:
@@ -161,13 +149,13 @@ class Model:
     # Regression
 
     def values(self, table: Any) -> Array:
-        if self.aggregate == "mean":
+        if not self.rule.takes_median:
             return self.votes(table, lambda sums: sums[:, 0] / float(self.total_weights[-1]))
         return self.scorer(table).medians(table, len(self) - 1, len(self))[0, :]
 
     def staged_values(self, table: Any, first: int = 0) -> Iterator[Array]:
         scorer = self.scorer(table)
-        if self.aggregate == "mean":
+        if not self.rule.takes_median:
             for sums, total in zip(scorer.staged_sums(table, first), self.total_weights[first:], strict=True):
                 with on_device_of(table):
                     means = sums[0, :] / float(total)
@@ -184,7 +172,6 @@ class Model:
 
     @cached_property
     def _temperatures(self) -> np.ndarray:
-        assert not isinstance(self.rule, R2)
         return self.calibration * self.rule.temperatures(self.rounds["progress"])
 
     @cached_property

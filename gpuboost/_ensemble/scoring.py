@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost._arrays import Array, namespace_of
+from gpuboost._arrays import Array, Namespace, namespace_of
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._inputs.table import Table
 from gpuboost._layout.bins import Bins
@@ -20,7 +20,7 @@ _MOST_STEP_VALUES = 1 << 24
 
 
 # Takes some rows, and their (n_outputs, n_stages, n_rows) predictions, a run of stages at a time.
-OnStages = Callable[[slice, Iterator[Array]], Any]
+OnStages = Callable[[Namespace, slice, Iterator[Array]], Any]
 
 
 def integer_weights(weights: np.ndarray) -> np.ndarray:
@@ -96,7 +96,7 @@ class ForestScorer:
         most_rows = max(256, backend.predict_cells // (width + len(self.features) // 8))
         with backend.activated():
             blocks = _even_blocks(table.shape[0], most_rows)
-            return backend.map(lambda rows: function(rows, stages(self.codes(table, rows))), blocks)
+            return backend.map(lambda rows: function(self.xp, rows, stages(self.codes(table, rows))), blocks)
 
     def medians(self, table: Table, first: int, last: int) -> Array:
         """Return (last - first, n_rows): the weighted median of trees 0 to t, for t in that range."""

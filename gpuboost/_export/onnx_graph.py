@@ -55,12 +55,12 @@ def build_model(model: Model, dtype: np.dtype) -> ModelProto:
     if model.classes is not None:
         _add_classes(graph, model, dtype)
     else:
-        values = _add_median(graph, model) if model.aggregate == "median" else _add_mean(graph, model)
+        values = _add_median(graph, model) if model.rule.takes_median else _add_mean(graph, model)
         graph.output("value", graph.add("Squeeze", values, [1]), dtype)
     element = helper.np_dtype_to_tensor_dtype(dtype)
     rows = helper.make_tensor_value_info("X", element, ["n_rows", schema.n_features])
     exported = helper.make_model(
-        helper.make_graph(graph.nodes, f"AdaBoost {model.algorithm}", [rows], graph.outputs, graph.constants),
+        helper.make_graph(graph.nodes, f"AdaBoost {model.rule.name}", [rows], graph.outputs, graph.constants),
         opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
         ir_version=_IR_VERSION,
         producer_name="gpuboost",

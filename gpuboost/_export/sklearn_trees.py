@@ -14,12 +14,13 @@ from sklearn.tree import (
     ExtraTreeRegressor,
 )
 
-from gpuboost._boosting.rules import R2
+from gpuboost._boosting.regression import R2
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model, StopReason
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
 from gpuboost._saving.checks import check_model
+from gpuboost.rules import rule_for
 
 _CLASS_TREES = (DecisionTreeClassifier, ExtraTreeClassifier)
 _VALUE_TREES = (DecisionTreeRegressor, ExtraTreeRegressor)
@@ -31,9 +32,9 @@ def model_of(fitted: Any) -> Model:
     reader = Reader(Schema(int(fitted.n_features_in_), names))
     forest = Forest.concatenate([_one_tree(tree) for tree in fitted.estimators_])
     if is_classifier(fitted):
-        model = Model("SAMME", reader, fitted.classes_.copy(), forest)
+        model = Model(rule_for("SAMME", len(fitted.classes_)), reader, fitted.classes_.copy(), forest)
     else:
-        model = Model("R2", reader, None, forest, loss=fitted.loss)
+        model = Model(R2(fitted.loss), reader, None, forest)
 
     # scikit-learn pads both to n_estimators, and gives no weight to a first regressor that failed.
     weight, error = (a[: len(forest)].copy() for a in (fitted.estimator_weights_, fitted.estimator_errors_))
@@ -42,7 +43,8 @@ def model_of(fitted: Any) -> Model:
     reason = StopReason.NO_BETTER_THAN_CHANCE if failed else StopReason.N_ESTIMATORS
 
     rounds = {"weight": weight, "error": error, "spread": np.ones(len(forest)), "progress": 0 * weight}
-    if not isinstance(rule := model.rule, R2):
+    if is_classifier(fitted):
+        rule = model.rule
         # A learner's vote for class 0 is right in the first channel and wrong in the last.
         factors = rule.factors(np, weight[:, None] * (np.arange(rule.n_outputs) == 0))
         rounds["progress"] = -np.log((1 - error) * factors[:, 0] + error * factors[:, -1])

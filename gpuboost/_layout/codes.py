@@ -16,7 +16,6 @@ class DenseCodes(NamedTuple):
     """
 
     panels: Array  # (n_panels, n_rows, width), unsigned
-    n_features: int
 
 
 class SparseCodes(NamedTuple):
@@ -34,7 +33,7 @@ class RowData(NamedTuple):
     label_start: np.ndarray  # (n_labels + 1,) int64
     channel_of: np.ndarray  # (n_lanes, n_labels) int64
     weights: Array  # (n_lanes, n_rows) float64
-    target: Array | None  # (n_rows,) float64, for regression
+    state: Array | None  # (n, n_rows) float64, for a rule's own use
     multiplicity: Array | None  # (n_rows,) int64: what a row counts for, if not 1
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost._boosting.rules import CLASS_RULES
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model
 from gpuboost._images.table import HaarReader
@@ -14,6 +13,7 @@ from gpuboost._images.window import Window
 from gpuboost._inputs.columns import TEMPORAL_KINDS
 from gpuboost._inputs.schema import Category, Schema
 from gpuboost._limits import MAX_CATEGORIES, MAX_CLASSES
+from gpuboost.rules import BUILT_IN
 
 TREE_DTYPES = {
     "tree_start": np.int64,
@@ -38,7 +38,6 @@ def require(condition: Any, expectation: str) -> None:
 
 def check_model(model: Model) -> None:
     """Raise a ValueError that names the first invariant that does not hold."""
-    _check_settings(model)
     _check_schema(model.schema)
     if isinstance(model.reader, HaarReader):
         _check_window(model.reader.window, model.schema)
@@ -62,11 +61,11 @@ def _within(values: np.ndarray, low: float, high: float = np.finfo(np.float64).m
     return bool(values.min() >= low and values.max() <= high)  # false if there is a NaN
 
 
-def _check_settings(model: Model) -> None:
-    if (classes := model.classes) is None:
-        require(model.algorithm == "R2", "a model without classes to be R2")
+def check_settings(state: dict[str, Any]) -> None:
+    if (classes := state["classes"]) is None:
+        require(state["algorithm"] == "R2", "a model without classes to be R2")
     else:
-        require(model.algorithm in CLASS_RULES, "a known classification algorithm")
+        require(state["algorithm"] in BUILT_IN, "a known classification algorithm")
         require(isinstance(classes, np.ndarray) and classes.ndim == 1, "the classes in a 1-D array")
         require(1 <= len(classes) <= MAX_CLASSES, f"1 to {MAX_CLASSES:,} classes")
         labels = classes.tolist()
@@ -74,11 +73,14 @@ def _check_settings(model: Model) -> None:
             not any(isinstance(label, list | dict | np.ndarray | None) for label in labels), "plain labels"
         )
         require(len(set(labels)) == len(labels), "distinct classes")
-    require(model.loss in ("linear", "square", "exponential"), "a known loss")
-    require(model.aggregate in ("median", "mean"), "a known aggregate")
-    require(isinstance(model.calibration, float) and 0 < model.calibration < np.inf, "a positive calibration")
-    require(isinstance(model.device, str), "the device's name")
-    require(model.seed is None or _is_index(model.seed, 2**32), "a 32-bit seed")
+    require(state["loss"] in ("linear", "square", "exponential"), "a known loss")
+    require(state["aggregate"] in ("median", "mean"), "a known aggregate")
+    require(
+        isinstance(state["calibration"], float) and 0 < state["calibration"] < np.inf,
+        "a positive calibration",
+    )
+    require(isinstance(state["device"], str), "the device's name")
+    require(state["seed"] is None or _is_index(state["seed"], 2**32), "a 32-bit seed")
 
 
 def _check_schema(schema: Schema) -> None:
@@ -155,10 +157,10 @@ def _check_splits(forest: Forest, schema: Schema) -> None:
 
 
 def _check_leaves(forest: Forest, model: Model) -> None:
-    n_outputs = 1 if model.classes is None else len(model.classes)
-    width = 1 if model.algorithm == "SAMME" else n_outputs
+    n_outputs = model.rule.n_outputs
+    width = 1 if model.rule.one_class_per_leaf else n_outputs
     require(forest.value.shape[1] == width, f"{width} values in a leaf")
     require(_within(forest.column, 0, n_outputs - width), "leaves to vote for the model's own outputs")
     require(np.isfinite(forest.value).all(), "finite leaf values")
-    if model.algorithm == "SAMME":
+    if model.rule.one_class_per_leaf:
         require((forest.value[:, 0] == (forest.feature == LEAF)).all(), "a vote of 1 in each SAMME leaf")

@@ -81,5 +81,5 @@ def _estimator_from(content: dict[str, Any]) -> Any:
     require(name not in _SINGLE_LEARNERS or len(model) == 1, "a single tree")
     require(name != "HaarClassifier" or not model.reader.takes_columns, "the window of a HaarClassifier")
     if name == "DecisionStump":
-        require(model.algorithm == "SAMME" and content["model"]["trees"]["tree_start"][1] <= 3, "a stump")
+        require(model.rule.one_class_per_leaf and content["model"]["trees"]["tree_start"][1] <= 3, "a stump")
     return estimator._holding(model)

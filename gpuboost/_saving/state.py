@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
+from gpuboost._boosting.regression import R2
 from gpuboost._ensemble.foreign import Estimators, ForeignReader, OnePerClass
 from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.model import Model, StopReason
@@ -12,12 +13,13 @@ from gpuboost._images.table import HaarReader
 from gpuboost._images.window import Window
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
-from gpuboost._saving.checks import TREE_DTYPES, check_model
+from gpuboost._saving.checks import TREE_DTYPES, check_model, check_settings
+from gpuboost.rules import rule_for
 
 FORMAT_VERSION = 1
 
 # Listed here, not read from the classes, so that a change to those cannot change the format unseen.
-_SETTINGS = ("algorithm", "classes", "rounds", "loss", "aggregate", "calibration", "device", "seed")
+_SETTINGS = ("classes", "rounds", "calibration", "device", "seed")
 _SCHEMA = ("n_features", "names", "categories", "kinds", "labels")
 
 
@@ -30,7 +32,8 @@ def check_version(version: int) -> None:
 
 
 def state_of(model: Model) -> dict[str, Any]:
-    state = _attributes(model, _SETTINGS)
+    state = {"loss": "linear"} | model.rule.identity | _attributes(model, _SETTINGS)
+    state["aggregate"] = getattr(model.rule, "aggregate", "median")
     state |= {
         "stop_reason": model.stop_reason.value,
         "schema": _attributes(model.schema, (*_SCHEMA, "empty")),
@@ -58,7 +61,12 @@ def model_from(state: dict[str, Any], n_jobs: int | None) -> Model:
         window = state["schema"]["window"]
         reader = Reader(schema) if window is None else HaarReader(schema, Window(**window))
         learners = Forest(**{name: state["trees"][name] for name in TREE_DTYPES})
+    check_settings(state)
+    classes = state["classes"]
     model = Model(
+        rule=R2(state["loss"], state["aggregate"])
+        if classes is None
+        else rule_for(state["algorithm"], len(classes)),
         reader=reader,
         learners=learners,
         stop_reason=StopReason(state["stop_reason"]),

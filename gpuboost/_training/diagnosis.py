@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost._boosting.parameters import TreeParameters
+from gpuboost._boosting.rule import Rule
 from gpuboost._ensemble.model import Model
 from gpuboost._training.evaluation import final_losses
 from gpuboost._training.sample import Dataset
-from gpuboost._training.tree_settings import TreeParameters
 
 _RECENT_ROUNDS = 20
 
@@ -18,8 +19,8 @@ class BoostingWarning(UserWarning):
     """A fit diverged, or its weight collapsed onto a few rows."""
 
 
-def first_failure(learner: Any, algorithm: str) -> str:
-    remedy = "a stronger estimator" + ("" if algorithm == "SAMME" else ", algorithm='SAMME'")
+def first_failure(learner: Any, rule: Rule) -> str:
+    remedy = "a stronger estimator" + ("" if rule.one_class_per_leaf else ", algorithm='SAMME'")
     if isinstance(learner, TreeParameters):
         remedy = f"deeper trees, such as max_depth={(learner.max_depth or 1) + 1}, weaker limits on them"
     return (
@@ -28,15 +29,13 @@ def first_failure(learner: Any, algorithm: str) -> str:
     )
 
 
-def divergence(model: Model, train: Dataset, learning_rate: float, unit: float) -> str | None:
+def divergence(model: Model, train: Dataset) -> str | None:
     """Measured on the model itself, since the loop caps each round's change of the weights."""
-    if learning_rate <= 1:  # steps this short cannot overshoot
+    if (learning_rate := model.rule.learning_rate) <= 1:  # steps this short cannot overshoot
         return None
-    if model.classes is None:
-        most = 2 * final_losses(train, model.slice(0, 1), unit)[1]
-    else:
-        most = 100 * len(model.rule.channel_of)  # every lane starts with a loss of 1
-    if final_losses(train, model, unit)[1] <= most:
+    if final_losses(train, model)[1] <= model.rule.diverged_loss(
+        lambda: final_losses(train, model.slice(0, 1))
+    ):
         return None
     return (
         f"The fit diverges: its training loss has grown over {len(model)} rounds. "

@@ -10,22 +10,23 @@ from sklearn.base import RegressorMixin, clone
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
-from gpuboost._boosting.rules import R2, Leaves, RealMH, Rule, Samme
-from gpuboost._boosting.weights import Weights
-from gpuboost._ensemble.foreign import Estimators, ForeignTable, OnePerClass, learner_labels, learner_outputs
+from gpuboost._boosting.rule import Leaves, Rule
+from gpuboost._ensemble.foreign import Estimators, OnePerClass, learner_labels, learner_outputs
+from gpuboost._ensemble.model import Model
+from gpuboost._layout.bins import Bins
+from gpuboost._training.sample import RowPlan, Sample
+from gpuboost.backends.portable import Backend
 from gpuboost.backends.portable.rows import PortableRows
 
 
-def check_learner(estimator: Any, rule: Rule) -> None:
+def _check_classifier(estimator: Any, rule: Rule) -> None:
     name = type(estimator).__name__
-    if isinstance(rule, R2):
-        return
     if isinstance(estimator, RegressorMixin):
         raise ValueError(f"{name} is a regressor; pass a classifier, or use AdaBoostRegressor.")
     if not has_fit_parameter(estimator, "sample_weight"):
         raise ValueError(f"{name} doesn't support sample_weight, which a boosted classifier needs.")
-    if not isinstance(rule, Samme) and not hasattr(estimator, "predict_proba"):
-        raise ValueError(f"SAMME.R and MH need predict_proba, which {name} lacks; pass algorithm='SAMME'.")
+    if not rule.one_class_per_leaf and not hasattr(estimator, "predict_proba"):
+        raise ValueError(f"{rule.name} needs predict_proba, which {name} lacks; pass algorithm='SAMME'.")
 
 
 class ForeignLearner:
@@ -33,29 +34,18 @@ class ForeignLearner:
 
     has_fixed_shapes = False
 
-    def __init__(
-        self,
-        estimator: Any,
-        rule: Rule,
-        weights: Weights,
-        table: ForeignTable,
-        target: np.ndarray,
-        position: np.ndarray,
-        classes: Any,
-        seed: int,
-        n_rounds: int,
-    ) -> None:
-        self.estimator, self.rule, self.weights, self.classes, self.seed = (
-            estimator,
-            rule,
-            weights,
-            classes,
-            seed,
-        )
-        self.n_rounds = n_rounds
-        kept = np.flatnonzero(position >= 0)
-        self.data = (table if len(kept) == len(position) else table.take(kept)).data
-        self.target, self.position = target[kept], position[kept].astype(np.int64)
+    def __init__(self, estimator: Any, start: Model, sample: Sample, plan: RowPlan) -> None:
+        self.estimator, self.rule, self.classes = estimator, start.rule, start.classes
+        self.seed, self.n_rounds = start.seed or 0, len(start)
+        if self.classes is not None:
+            _check_classifier(estimator, self.rule)
+        backend = Backend()
+        order = sample.binner(plan, backend, []).order
+        no_codes = backend.empty_codes(order.n_rows, 0, 1, width=1)
+        self.weights = self.rule.start(np, sample.store(plan, backend, order, Bins.constant(0), no_codes))
+        kept = np.flatnonzero(order.position >= 0)
+        self.data = (sample.table if sample.kept is None else sample.table.take(kept)).data
+        self.target, self.position = sample.target[kept], order.position[kept].astype(np.int64)
 
     def fit(self) -> tuple[Leaves, Any]:
         rows, rule, n_rows = self.weights.rows, self.rule, len(self.position)
@@ -63,11 +53,11 @@ class ForeignLearner:
         rng = np.random.default_rng([self.seed, self.n_rounds])
         self.n_rounds += 1
         weight = (rows.weights * self.weights.scale[rows.channel])[:, self.position]
-        if isinstance(rule, R2):
+        if self.classes is None:
             drawn = rng.choice(n_rows, size=n_rows, p=weight[0] / weight[0].sum())
             fitted = self._clone(rng)
             fitted.fit(_safe_indexing(self.data, drawn), self.target[drawn])
-        elif isinstance(rule, RealMH):
+        elif rule.per_label:
             parts = [self._fit(rng, (self.target == k).astype(int), own) for k, own in enumerate(weight)]
             fitted = OnePerClass(parts, self.classes)
         else:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuboost._boosting.rules import Leaves, RealRule, Rule, Verdict
+from gpuboost._boosting.rule import Leaves, Rule, Verdict
 from gpuboost._boosting.weights import Weights
 from gpuboost._ensemble.model import Model, StopReason
 from gpuboost._layout.runs import starts_of
@@ -19,6 +19,7 @@ _MOST_PENDING_VALUES = 1 << 18
 
 
 class Learner(Protocol):
+    weights: Weights
     has_fixed_shapes: bool  # whether every round is the same operations, with no wait for the device
 
     def fit(self) -> tuple[Leaves, Any]:
@@ -44,28 +45,19 @@ class _Round(NamedTuple):
     verdict: Verdict
 
 
-def _step(learner: Learner, rule: Rule, weights: Any) -> _Round:
+def _step(learner: Learner, rule: Rule) -> _Round:
     leaves, record = learner.fit()
-    return _Round(record, leaves.counts, rule.boost(weights, leaves))
+    return _Round(record, leaves.counts, rule.boost(learner.weights, leaves))
 
 
 class Booster:
     """Adds rounds to a model. `model` is whole at every moment, so an interrupt loses one round."""
 
-    def __init__(
-        self,
-        start: Model,
-        rule: Rule,
-        learner: Learner,
-        weights: Weights,
-        backend: Backend,
-        keeps_failed_first: bool,
-    ) -> None:
-        self.rule, self.learner, self.weights = rule, learner, weights
-        self.keeps_failed_first = keeps_failed_first
+    def __init__(self, start: Model, learner: Learner, backend: Backend, keeps_failed_first: bool) -> None:
+        self.rule, self.learner, self.keeps_failed_first = start.rule, learner, keeps_failed_first
         self.n_rounds = len(start)
         self.stop_reason: StopReason | None = None
-        self._steps = backend.replayable(partial(_step, learner, rule, weights), learner.has_fixed_shapes)
+        self._steps = backend.replayable(partial(_step, learner, start.rule), learner.has_fixed_shapes)
         self._model = start
         self._spread = float(start.weights @ start.rounds["spread"]) if len(start) else 0.0
         # Rounds become pieces of the model many at a time, and pieces are joined only on demand.
@@ -80,7 +72,7 @@ class Booster:
         self._model, self._pieces = self._model.extended(self._pieces), []
         return self._model
 
-    def run(self, n_rounds: int, watchers: Sequence[Watcher], progress: Callable[[int], None]) -> None:
+    def run(self, n_rounds: int, watchers: Sequence[Watcher], report: Callable[[int], None]) -> None:
         due: dict[Watcher, int] = {}
         while self.n_rounds < n_rounds and self.stop_reason is None:
             due |= {watcher: watcher.next_look(self.n_rounds) for watcher in watchers if watcher not in due}
@@ -88,7 +80,7 @@ class Booster:
             while self.n_rounds < until and self.stop_reason is None:
                 self._steps.start(until - self.n_rounds)
                 self._collect()
-                progress(self.n_rounds)
+                report(self.n_rounds)
             is_last = self.n_rounds == n_rounds or self.stop_reason is not None
             for watcher in watchers if self.n_rounds > before else ():
                 if is_last or due[watcher] == self.n_rounds:
@@ -123,9 +115,7 @@ class Booster:
         leaf_start = starts_of(np.array([len(part) for part in counts]))
         rows = np.concatenate(counts).sum(axis=1)
         cover, votes = rows / rows[: leaf_start[1]].sum(), np.concatenate(outputs)
-        progress, spread = -np.log(normaliser), np.ones(len(error))
-        if isinstance(self.rule, RealRule):
-            spread = np.maximum.reduceat(np.ptp(votes, axis=1), leaf_start[:-1])
+        progress, spread = -np.log(normaliser), np.maximum.reduceat(self.rule.leads(votes), leaf_start[:-1])
         if error[-1] == 0:
             last_votes = votes[leaf_start[-2] :][cover[leaf_start[-2] :] > 0]
             weight[-1] = self.rule.perfect_weight(self._spread + weight[:-1] @ spread[:-1], last_votes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gpuboost._arrays import namespace_of
 from gpuboost._binning.binner import Binner
 from gpuboost._binning.plan import BinPlan
 from gpuboost._binning.row_order import RowOrder
-from gpuboost._boosting.rules import R2, RealMH, Rule
+from gpuboost._boosting.rule import Rule
 from gpuboost._inputs.table import SparseTable
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import DenseCodes, RowData, SparseCodes
@@ -31,7 +31,6 @@ class RowPlan:
     counts_rows: bool  # whether a last channel counts rows, for min_samples_leaf
     largest_weight: float
     start_weights: Callable[[Sample], np.ndarray] | None  # -> (n_lanes, n_rows), after earlier rounds
-    target_variance: float = 0.0  # of the scaled target, in regression
 
 
 class Dataset(Protocol):
@@ -95,18 +94,12 @@ class Sample:
         bins, codes = binner.bin()
         return bins, self.store(plan, backend, binner.order, bins, codes)
 
-    def scaled_squares(self, rule: R2) -> np.ndarray:
-        target = self.target if self.kept is None else np.where(self.kept, self.target, rule.centre)
-        return np.square(rule.scaled(target))
-
     def binner(self, plan: RowPlan, backend: Backend, tables: list[Any]) -> Binner:
-        labels = np.zeros(len(self.target), np.uint8) if isinstance(plan.rule, R2) else self.target
+        labels, emphasis = plan.rule.labels_and_emphasis(self.target, self.kept)
         order = RowOrder.of(backend, labels, plan.rule.n_labels, self.kept)
         weight = None if self.weight is None else np.maximum(self.weight / plan.largest_weight, LEAST_WEIGHT)
-        if isinstance(plan.rule, R2) and plan.target_variance:
-            # Beyond three standard deviations a row counts by its squared error, so a tail is not hidden.
-            importance = np.maximum(self.scaled_squares(plan.rule) / plan.target_variance - 8, 1)
-            weight = importance if weight is None else weight * importance
+        if emphasis is not None:
+            weight = emphasis if weight is None else weight * emphasis
         return Binner(backend, plan.bins, tables, order, labels, weight)
 
     def store(
@@ -124,22 +117,29 @@ class Sample:
             multiplicity = xp.ceil(weights[0] * 2.0**31).astype(np.int64)
         if plan.start_weights is not None:
             weights[:n_lanes] = xp.maximum(order.stored(plan.start_weights(self)), LEAST_WEIGHT)
-        target = rule.scaled(order.stored(self.target)) if isinstance(rule, R2) else None
-        return backend.rows(
-            bins, RowData(codes, order.label_start, channel_of, weights, target, multiplicity)
-        )
+        state = rule.row_state(self.target, order.stored)
+        return backend.rows(bins, RowData(codes, order.label_start, channel_of, weights, state, multiplicity))
 
 
-def count_rows(sample: Sample) -> int:
-    return sample.n_rows
+class Size(NamedTuple):
+    n_rows: int
+    n_entries: int
+    largest_weight: float
+
+
+def size_of(data: Dataset) -> Size:
+    n_rows, n_entries, weights = zip(*data.map(_size), strict=True)
+    return Size(sum(n_rows), sum(n_entries), max(weights))
+
+
+def _size(sample: Sample) -> Size:
+    return Size(
+        sample.n_rows, sample.n_entries, 1.0 if sample.weight is None else float(sample.row_weights.max())
+    )
 
 
 def _check_memory(backend: Backend, rule: Rule, n_bytes: int) -> None:
-    way_out = (
-        "algorithm='SAMME', which keeps one weight per row"
-        if isinstance(rule, RealMH)
-        else "a lower max_bins"
-    )
+    way_out = "algorithm='SAMME', which keeps one weight per row" if rule.per_label else "a lower max_bins"
     backend.require_memory(
         n_bytes, "This fit needs", f"Use fewer rows or features, {way_out}, or gpuboost.dask."
     )

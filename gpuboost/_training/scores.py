@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
 from gpuboost._arrays import to_host
+from gpuboost._boosting.classification import top_class
 from gpuboost._ensemble.model import Model
 from gpuboost._inputs.targets import (
     check_label_type,
@@ -18,7 +19,6 @@ from gpuboost._inputs.targets import (
     read_values,
     read_weights,
 )
-from gpuboost._training.evaluation import top_class
 
 
 class Tally(NamedTuple):

@@ -7,36 +7,31 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuboost._boosting.criteria import TIE, Criterion
-from gpuboost._boosting.grow import GrownTree, TreeGrower, TreeSettings
-from gpuboost._boosting.rules import Rule
+from gpuboost._boosting.grow import GrownTree, TreeGrower
+from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._boosting.split import SplitSearch
-from gpuboost._boosting.weights import Weights
 from gpuboost._ensemble.forest import LEAF, NODE_FIELDS, Forest
+from gpuboost._ensemble.model import Model
 from gpuboost._layout.bins import MISSING_LEFT, MISSING_UNSEEN, Bins
 from gpuboost._layout.runs import places_in_runs, starts_of
+from gpuboost.backends.base import Rows
 from gpuboost.backends.portable import Backend
 
 
 class TreeLearner(TreeGrower):
-    def __init__(
-        self,
-        backend: Backend,
-        bins: Bins,
-        rule: Rule,
-        weights: Weights,
-        tree: TreeSettings,
-        seed: int,
-        n_rounds: int,
-    ) -> None:
-        self._criterion, self._one_class_per_leaf = rule.criterion(tree.criterion), rule.one_class_per_leaf
-        search = SplitSearch(backend, bins, self._criterion, tree.min_samples_leaf, tree.min_leaf_weight)
-        super().__init__(search, weights, tree, seed, n_rounds)
+    def __init__(self, tree: TreeParameters, start: Model, backend: Backend, bins: Bins, rows: Rows) -> None:
+        criterion, self._one_class_per_leaf = (
+            start.rule.criterion(tree.criterion, tree.max_depth),
+            start.rule.one_class_per_leaf,
+        )
+        search = SplitSearch(backend, bins, criterion, tree.min_samples_leaf, tree.min_weight_fraction_leaf)
+        super().__init__(search, start.rule.start(backend.xp, rows), tree, start.seed or 0, len(start))
 
     def keep(
         self, records: Sequence[GrownTree], leaf_start: np.ndarray, outputs: np.ndarray, cover: np.ndarray
     ) -> Forest:
         leaves = leaf_start, outputs, cover
-        return _assemble(records, *leaves, self.bins, self._criterion, self._one_class_per_leaf)
+        return _assemble(records, *leaves, self.bins, self.search.criterion, self._one_class_per_leaf)
 
 
 def _assemble(

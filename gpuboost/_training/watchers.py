@@ -31,8 +31,8 @@ class Validation:
     the error, its moving mean or the boosting loss has reached a new low within the patience.
     """
 
-    def __init__(self, data: Dataset, patience: int | None, unit: float = 1.0) -> None:
-        self.data, self.patience, self.unit = data, patience, unit
+    def __init__(self, data: Dataset, patience: int | None) -> None:
+        self.data, self.patience = data, patience
         self.losses = np.empty((0, 2))  # (n_rounds, 2): error and boosting loss
 
     def next_look(self, n_rounds: int) -> int:
@@ -56,7 +56,7 @@ class Validation:
 
     def follow(self, model: Model) -> None:
         if len(model) > len(self.losses):
-            new = staged_losses(self.data, model, len(self.losses), self.unit)
+            new = staged_losses(self.data, model, len(self.losses))
             self.losses = np.concatenate([self.losses, new])
 
 
@@ -79,7 +79,7 @@ class Callbacks:
         return StopReason.CALLBACK if stop else None
 
 
-class Progress:
+class ProgressBar:
     """A progress bar; with `verbose="auto"`, only once a fit has run a while before someone's eyes."""
 
     def __init__(self, verbose: Any, n_rounds: int) -> None:

@@ -94,7 +94,7 @@ class Rules(list):
 def rules_of(model: Model, may_be_missing: Container[int] | None = None) -> Rules:
     forest = model.forest("rules")
     wording = Wording(model.reader, forest, may_be_missing)
-    merges = model.classes is not None or model.aggregate == "mean"
+    merges = not model.rule.takes_median
     groups: dict[Any, tuple[dict[int, Allowed], list[int]]] = {}
     for node, allowed in _paths(forest):
         if forest.feature[node] == LEAF:

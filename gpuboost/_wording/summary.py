@@ -24,7 +24,7 @@ def top_features(importances: np.ndarray, count: int) -> np.ndarray:
 def summary_html(model: Model) -> str:
     forest, errors = model.learners, model.rounds["error"]
     facts = {
-        "algorithm": f"{model.algorithm}, fitted on {model.device}",
+        "algorithm": f"{model.rule.name}, fitted on {model.device}",
         "rounds": f"{len(model):,}, stopped by {model.stop_reason}",
         "learner error": f"{errors[0]:.3g} in the first round, {errors[-1]:.3g} in the last",
     }

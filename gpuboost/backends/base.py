@@ -81,8 +81,7 @@ class Block(NamedTuple):
     label: int
     leaf: Array  # (n_rows,) int32
     weights: Array  # (n_lanes, n_rows) float64
-    target: Array  # (n_rows,) float64; None except in regression
-    scratch: Array  # like `target`, for a rule's own use
+    state: Array  # (n, n_rows) float64, for a rule's own use; None if it keeps none
 
 
 class Rows(ABC):
@@ -134,11 +133,10 @@ class LocalRows(Rows):
         self.n_additions = n_lanes * n_entries
         self.channel_of, self.weights = xp.asarray(data.channel_of), xp.asarray(data.weights)
         self.multiplicity = None if data.multiplicity is None else xp.asarray(data.multiplicity)
-        self.target = None if data.target is None else xp.asarray(data.target)
-        self.scratch = None if data.target is None else xp.empty_like(self.target)
+        state = None if data.state is None else xp.asarray(data.state)
         self.leaf = xp.zeros(self.n_rows, dtype=xp.int32)
         self.blocks = [
-            Block(label, self.leaf[rows], self.weights[:, rows], *self._regression_views(rows))
+            Block(label, self.leaf[rows], self.weights[:, rows], None if state is None else state[:, rows])
             for label, start, stop in self.runs(self.block_rows).tolist()
             for rows in [slice(start, stop)]
         ]
@@ -154,10 +152,3 @@ class LocalRows(Rows):
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         return [function(self.xp, block, *arguments) for block in self.blocks]
-
-    def _regression_views(self, rows: slice) -> tuple[Array, Array]:
-        return (
-            (None, None)
-            if self.scratch is None or self.target is None
-            else (self.target[rows], self.scratch[rows])
-        )

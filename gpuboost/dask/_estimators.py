@@ -16,15 +16,15 @@ from distributed import Client
 
 from gpuboost import classifier, regressor
 from gpuboost._base import BaseAdaBoost
+from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._ensemble.model import Model
 from gpuboost._inputs.read import Reader, match_columns
 from gpuboost._inputs.table import SparseTable
-from gpuboost._training.fit import Settings
+from gpuboost._training.fit import Job
 from gpuboost._training.scores import scores
-from gpuboost._training.tree_settings import TreeParameters
 from gpuboost.dask._cluster import Cluster, ShardLostError, Shards
 from gpuboost.dask._partitions import columns_of, spread
-from gpuboost.dask._rows import ShardedTraining
+from gpuboost.dask._rows import ShardedSamples
 from gpuboost.dask._scores import by_blocks, tally_parts
 from gpuboost.dask._shard import Shard
 
@@ -157,12 +157,12 @@ class _Sharded(BaseAdaBoost):
     def _shards(self, X: Any, y: Any, sample_weight: Any, suffix: str = "") -> Shards:
         return spread(self._cluster, X, y, sample_weight, suffix)
 
-    def _dataset(self, shards: Any, name: str, reader: Reader) -> ShardedTraining:
+    def _dataset(self, shards: Any, name: str, reader: Reader) -> ShardedSamples:
         shards.ask(_refuse_sparse)
-        return ShardedTraining(shards, name, self.n_estimators, self.device, self.n_jobs)
+        return ShardedSamples(shards, name, self.n_estimators, self.device, self.n_jobs)
 
-    def _settings(self, learner: Any) -> Settings:
-        return replace(super()._settings(learner), device="cpu")  # the client only searches histograms
+    def _job(self, *arguments: Any) -> Job:
+        return replace(super()._job(*arguments), device="cpu")  # the client only searches histograms
 
 
 class AdaBoostClassifier(_Sharded, classifier.AdaBoostClassifier):

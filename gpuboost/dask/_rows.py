@@ -23,29 +23,18 @@ from gpuboost.dask._shard import Shard
 
 @dataclass
 class ShardedSamples:
-    """A `Dataset` on the workers."""
+    """A `Dataset` on the workers, and the estimator's parameters that choose each worker's backend."""
 
     shards: Shards
     name: str  # which of each shard's samples
-
-    def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        return self.shards.ask(_map_samples, self.name, function, arguments)
-
-    @property
-    def device(self) -> str:
-        return "cpu"  # the histograms arrive in the client's memory
-
-    def rows(self, plan: RowPlan, backend: Backend) -> tuple[Bins, Rows]:
-        raise TypeError("Validation rows are scored, never binned.")
-
-
-@dataclass
-class ShardedTraining(ShardedSamples):
-    """The training rows, and the estimator's parameters that choose each worker's backend."""
-
     n_rounds: int
     worker_device: str
     n_jobs: int | None
+
+    device = "cpu"  # the histograms arrive in the client's memory
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        return self.shards.ask(_map_samples, self.name, function, arguments)
 
     def rows(self, plan: RowPlan, backend: Backend) -> tuple[Bins, Rows]:
         is_large = type(backend) is not Backend  # the client has sized up the whole fit
@@ -53,22 +42,25 @@ class ShardedTraining(ShardedSamples):
         bins = find_bins(self.shards, plan.bins)
         n_channels, n_additions = zip(*self.shards.change(_store, plan, bins), strict=True)
         # The fit counts as one on a GPU if any worker has one.
-        return bins, ShardedRows(self.shards, max(devices), n_channels[0], sum(n_additions))
+        return bins, ShardedRows(self.shards, n_channels[0], sum(n_additions), max(devices))
 
 
+@dataclass
 class ShardedRows(Rows):
-    def __init__(self, shards: Shards, device: str, n_channels: int, n_additions: int) -> None:
-        self.shards, self.device, self.n_channels, self.n_additions = shards, device, n_channels, n_additions
+    shards: Shards
+    n_channels: int
+    n_additions: int
+    device: str
 
     def split(self, parents: Array | None, splits: Array, n_leaves: int) -> Array:
-        return sum(self.shards.change(_on_rows, _split, parents, splits, n_leaves))
+        return sum(self.shards.change(_on_rows, "split", parents, splits, n_leaves))
 
     def histogram(self, plane_of: Array | None, n_planes: int) -> Array:
-        return sum(self.shards.ask(_on_rows, _histogram, plane_of, n_planes))
+        return sum(self.shards.ask(_on_rows, "histogram", plane_of, n_planes))
 
     def reweight(self, factors: Array, scale: Array, histogram: Array) -> Array:
         changes, squares = zip(
-            *self.shards.change(_on_rows, _reweight, factors, scale, histogram.shape), strict=True
+            *self.shards.change(_on_rows, "reweight", factors, scale, histogram.shape), strict=True
         )
         for change in changes:
             histogram += change
@@ -76,7 +68,7 @@ class ShardedRows(Rows):
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         return [
-            each for answers in self.shards.change(_on_rows, _map, function, *arguments) for each in answers
+            each for answers in self.shards.change(_on_rows, "map", function, *arguments) for each in answers
         ]
 
 
@@ -128,29 +120,19 @@ def _store(shard: Shard, plan: RowPlan, bins: Bins) -> list[tuple[int, int]]:
     return [(shard.rows.n_channels, shard.rows.n_additions)]
 
 
-def _on_rows(shard: Shard, primitive: Callable[..., Any], *arguments: Any) -> list[Any]:
+def _on_rows(shard: Shard, primitive: str, *arguments: Any) -> list[Any]:
     """Run a primitive on the shard's device, with arguments and an answer that are on the host."""
     if shard.rows is None:
         return []
+    xp = shard.backend.xp
     with shard.backend.activated():
-        on_device = map_arrays(shard.backend.xp.asarray, arguments)
-        return [map_arrays(to_host, primitive(shard, shard.rows, *on_device))]
-
-
-def _split(shard: Shard, rows: Rows, *arguments: Any) -> np.ndarray:
-    counts = to_host(rows.split(*arguments))
-    shard.checksum = zlib.crc32(counts.tobytes(), shard.checksum)
-    return counts
-
-
-def _histogram(shard: Shard, rows: Rows, *arguments: Any) -> Array:
-    return rows.histogram(*arguments)
-
-
-def _reweight(shard: Shard, rows: Rows, factors: Array, scale: Array, shape: tuple) -> tuple[Array, Array]:
-    change = shard.backend.xp.zeros(shape, dtype=shard.backend.xp.int64)
-    return change, rows.reweight(factors, scale, change)
-
-
-def _map(shard: Shard, rows: Rows, *arguments: Any) -> list[Any]:
-    return rows.map(*arguments)
+        on_device = map_arrays(xp.asarray, arguments)
+        if primitive == "reweight":  # only the change travels, not the histogram
+            change = xp.zeros(arguments[-1], dtype=xp.int64)
+            answer: Any = change, shard.rows.reweight(*on_device[:-1], change)
+        else:
+            answer = getattr(shard.rows, primitive)(*on_device)
+        answer = map_arrays(to_host, answer)
+    if primitive == "split":
+        shard.checksum = zlib.crc32(answer.tobytes(), shard.checksum)
+    return [answer]

@@ -44,7 +44,7 @@ def classes_of(model: Model, purpose: str) -> np.ndarray:
 def leaf_scores(model: Model, purpose: str) -> np.ndarray:
     """Return (n_nodes, n_scores): what each leaf adds to `decision_function` or to a regressor's mean."""
     forest, total = model.forest(purpose), model.total_weights[-1]
-    if model.classes is None and model.aggregate != "mean":
+    if model.rule.takes_median:
         raise ValueError(
             f"{purpose} needs a model that adds up its trees. A weighted median does not, so it has no SHAP "
             "values and no shape functions; fit with aggregate='mean'."

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuboost._arrays import to_host
 from gpuboost._ensemble.model import Model
-from gpuboost._training.problem import read_sample
+from gpuboost._training.read import read_sample
 from gpuboost._training.sample import Sample
 from gpuboost.explain._access import classes_of, read_rows
 

@@ -14,7 +14,7 @@ from gpuboost import explain
 from gpuboost._arrays import to_host
 from gpuboost._inputs.tensors import as_array
 from gpuboost._training.evaluation import staged_losses
-from gpuboost._training.problem import read_sample
+from gpuboost._training.read import read_sample
 from gpuboost.explain._access import model_of, read_rows
 from gpuboost.plot._canvas import add_legend, axes_or_new, check_count
 
@@ -46,7 +46,7 @@ def learning_curve(
     if X_test is not None:
         curves.append(("test error", _staged_losses(model, X_test, y_test, "_test")[0], "C1-"))
     errors = np.concatenate([curve for _, curve, _ in curves])
-    if fitted.classes is not None and len(fitted.classes) == 2 and fitted.algorithm != "MH":
+    if fitted.classes is not None and len(fitted.classes) == 2 and not fitted.rule.per_label:
         curves.append(("bound on the training error", np.minimum(loss, 1), "C7--"))
     ax = _over_rounds(axes_or_new(ax), len(fitted))
     for label, curve, style in curves:

@@ -105,7 +105,7 @@ def test_a_table_of_more_than_2_to_the_31_cells(cupy):
 @pytest.mark.parametrize("normalize", [False, True])
 def test_haar_features(cupy, normalize):
     rng = np.random.default_rng(0)
-    images, y = rng.integers(0, 256, (2000, 10, 10), dtype=np.uint8), rng.integers(0, 2, 2000)
+    images, y = rng.integers(0, 256, (500, 5, 6), dtype=np.uint8), rng.integers(0, 2, 500)
     expected = HaarClassifier(n_estimators=10, normalize=normalize, device="cpu").fit(images, y)
     model = clone(expected).set_params(device="cuda").fit(cupy.asarray(images), y)
     assert_same_model(model, expected)

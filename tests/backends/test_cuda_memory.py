@@ -48,7 +48,7 @@ def test_auto_loses_no_fit_at_any_limit(monkeypatch, name, from_device):
     model, X, y = sweep_case(name)
     expected, devices = clone(model).set_params(device="cpu").fit(X, y), []
     monkeypatch.setattr(backends, "_WORK_FOR_GPU", 0)
-    given = cupy.asfortranarray(cupy.asarray(np.repeat(X, 2, axis=0)))[::2] if from_device else X
+    given = cupy.asarray(np.asfortranarray(np.repeat(X, 2, axis=0)))[::2] if from_device else X
     for limit in np.geomspace(512, 1 << 23, 30):
         with limited(limit) as pool, warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")

@@ -11,13 +11,14 @@ from gpuboost._binning.binner import Binner
 from gpuboost._binning.plan import BinPlan
 from gpuboost._binning.row_order import RowOrder
 from gpuboost._boosting import grow
-from gpuboost._boosting.rules import R2, RealMH, Samme
+from gpuboost._boosting.regression import R2
 from gpuboost._layout.codes import RowData
 from gpuboost.backends import cpu
 from gpuboost.backends.base import LocalRows
 from gpuboost.backends.cpu import CpuBackend
 from gpuboost.backends.portable import Backend
 from gpuboost.backends.threads import map_on_threads
+from gpuboost.rules import rule_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuboost.BoostingWarning")
 
@@ -147,7 +148,12 @@ def training_steps(backend, *arguments):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
     ("rule", "is_weighted"),
-    [(Samme(3), False), (RealMH(3), True), (RealMH(5), False), (R2("linear"), False)],
+    [
+        (rule_for("SAMME", 3), False),
+        (rule_for("MH", 3), True),
+        (rule_for("MH", 5), False),
+        (R2("linear"), False),
+    ],
     ids=["SAMME", "MH", "five lanes", "two lanes"],
 )
 def test_training_primitives(layout, rule, is_weighted):

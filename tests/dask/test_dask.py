@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegression
 import gpuboost
 import gpuboost._training.fit
 import gpuboost.dask
-from gpuboost._training.watchers import Progress
+from gpuboost._training.watchers import ProgressBar
 from gpuboost.dask import AdaBoostClassifier, AdaBoostRegressor, ShardLostError
 
 N_ROWS = 600
@@ -110,11 +110,11 @@ def at_round(monkeypatch):
     def arrange(number, action):
         actions = {number: action}
 
-        class Hook(Progress):
+        class Hook(ProgressBar):
             def __call__(self, n_done):
                 actions.pop(n_done, lambda: None)()
 
-        monkeypatch.setattr(gpuboost._training.fit, "Progress", Hook)
+        monkeypatch.setattr(gpuboost._training.fit, "ProgressBar", Hook)
 
     return arrange
 

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from gpuboost import AdaBoostClassifier, AdaBoostRegressor, DecisionStump, explain, plot
 from gpuboost._arrays import to_host
 from gpuboost._inputs.read import read_table
-from gpuboost._training.watchers import Progress
+from gpuboost._training.watchers import ProgressBar
 from gpuboost.model_selection import cross_validate_rounds
 from gpuboost.vision import HaarClassifier, HaarFeatures
 
@@ -158,7 +158,7 @@ def test_an_interrupt_keeps_the_rounds_of_a_gpu_that_is_not_current(elsewhere, m
         raise KeyboardInterrupt
 
     expected, model = fitted(), classifier(device="cuda:1")
-    monkeypatch.setattr(Progress, "__call__", interrupt)
+    monkeypatch.setattr(ProgressBar, "__call__", interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(elsewhere(X) if data_is_there else X, Y)
     assert model.stop_reason_ == "interrupted"

@@ -24,7 +24,7 @@ from sklearn.metrics import log_loss
 from gpuboost import AdaBoostClassifier, AdaBoostRegressor, BoostingWarning
 from gpuboost._boosting.grow import TreeGrower
 from gpuboost._training import watchers
-from gpuboost._training.problem import hold_out
+from gpuboost._training.read import hold_out
 from gpuboost._training.sample import Sample
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -3,7 +3,7 @@
 `runs` is (n_runs, 3): the label, start and stop of some rows. Codes come as dense `panels`, or as
 lists: row i's `cells` in part p of the features begin at `list_start[p * n_rows + i]`. Weights are
 added whole by `plane_of`, or if there are `factors`, by their change. Of the calls that cover a
-run, exactly one `commits`: it stores the new weights and adds to the planes' totals.
+run, exactly one `is_writer`, which stores the new weights and adds to the planes' totals.
 
 Indices are cast to unsigned in inner loops, which spares numba's test for negative ones.
 """
@@ -37,10 +37,10 @@ def _select(leaf: Array, start: int, stop: int, is_chosen: Array, rows: Array, c
 
 
 @helper
-def _change(weights: Array, row: int, factor: float, commits: bool) -> int:
+def _change(weights: Array, row: int, factor: float, is_writer: bool) -> int:
     weight = weights[uint64(row)]
     changed = multiplied(weight, factor)
-    if commits:
+    if is_writer:
         weights[uint64(row)] = changed
     return units_of(changed) - units_of(weight)
 
@@ -83,7 +83,7 @@ def _sum_of_squares(
 
 @kernel
 def add_by_lane(
-    runs: Array, first_part: int, last_part: int, commits: bool,
+    runs: Array, first_part: int, last_part: int, is_writer: bool,
     panels: Array, list_start: Array, cells: Array, cell_start: Array,
     channel_of: Array, leaf: Array, weights: Array, plane_of: Array, factors: Array,
     skipped: Array, sums: Array, scale: Array, squares: Array,
@@ -109,13 +109,13 @@ def add_by_lane(
                 own_leaf = uint64(leaf[uint64(rows[e])])
                 if reweights:
                     places[e] = channel * n_cells
-                    units[e] = _change(lane_weights, rows[e], factors[own_leaf, uint64(channel)], commits)
+                    units[e] = _change(lane_weights, rows[e], factors[own_leaf, uint64(channel)], is_writer)
                 else:
                     places[e] = plane_of[own_leaf, uint64(channel)] * n_cells
                     units[e] = units_of(lane_weights[uint64(rows[e])])
-                if commits:
+                if is_writer:
                     sums[uint64(places[e])] += units[e]
-            if reweights and commits and lane == len(channel_of) - 1:
+            if reweights and is_writer and lane == len(channel_of) - 1:
                 squares[run] = _sum_of_squares(weights, start, stop, channel_of[:, label], scale, row_weights)
             if run + 1 < len(runs) and count + len(row_weights) + LOOK_AHEAD < len(rows):
                 continue  # the more rows at a time, the more use of a part's cells while they are cached
@@ -172,7 +172,7 @@ def _four(values: Array, first: int) -> tuple[int, int, int, int]:
 
 @kernel
 def add_lanes_together(
-    runs: Array, first_part: int, last_part: int, commits: bool,
+    runs: Array, first_part: int, last_part: int, is_writer: bool,
     panels: Array, list_start: Array, cells: Array, cell_start: Array,
     channel_of: Array, leaf: Array, weights: Array, slot_of: Array, factors: Array,
     common: Array, sums: Array,
@@ -202,13 +202,13 @@ def add_lanes_together(
                 for e in range(uint64(first), uint64(count)):
                     if reweights:
                         factor = factors[uint64(leaf[uint64(rows[e])]), channel]
-                        units[e, lane] = _change(lane_weights, rows[e], factor, commits)
+                        units[e, lane] = _change(lane_weights, rows[e], factor, is_writer)
                     else:
                         units[e, lane] = units_of(lane_weights[uint64(rows[e])])
                     total += units[e, lane]
-                if commits and len(sums) == 1:
+                if is_writer and len(sums) == 1:
                     sums[0, lane] += total
-                for e in range(uint64(first), uint64(count if commits and len(sums) > 1 else 0)):
+                for e in range(uint64(first), uint64(count if is_writer and len(sums) > 1 else 0)):
                     sums[uint64(slots[e]), lane] += units[e, lane]
             if 2 * count < len(units) and (start < stop or run + 1 < len(runs)):
                 continue

@@ -30,7 +30,7 @@ class _Task(NamedTuple):
 
     runs: slice
     parts: tuple[int, int]
-    commits: bool
+    is_writer: bool
     plane_of: np.ndarray
     histogram: np.ndarray
     lane_sums: np.ndarray  # (n_slots, n_cells, width)
@@ -71,7 +71,7 @@ class Accumulator:
 
         def work(thread: int, task: _Task) -> None:
             runs, entries = self.runs[task.runs].copy(), self._entries[thread]
-            job, own_squares = (runs, *task.parts, task.commits, *self._arrays), np.zeros(len(runs))
+            job, own_squares = (runs, *task.parts, task.is_writer, *self._arrays), np.zeros(len(runs))
             is_chosen, skipped = np.empty(len(plane_of) + len(factors), np.uint8), self._none_skipped
             if vectors is not None:
                 skipped, sums = self._common, task.lane_sums.reshape(len(lane_sums), -1)
@@ -83,7 +83,7 @@ class Accumulator:
 
         tasks = self._divide(whole) if self.n_threads > 1 else [whole]
         map_on_threads(lambda thread: work(thread, tasks[thread]), range(len(tasks)), len(tasks))
-        if not tasks[0].commits:
+        if not tasks[0].is_writer:
             work(0, whole._replace(parts=(0, 0)))
         for task in tasks:
             if task.histogram is not histogram:
@@ -97,7 +97,7 @@ class Accumulator:
         n_copies = self.n_additions // (16 * whole.histogram.size)  # that cost little beside the adding
         by_parts, by_runs = min(self.n_threads, self.n_parts), min(self.n_threads, len(self.runs), n_copies)
         if by_parts > 1 and (by_parts > by_runs or self.n_parts >= 4 * by_parts or n_copies < 4):
-            return [whole._replace(parts=parts, commits=False) for parts in _shares(self.n_parts, by_parts)]
+            return [whole._replace(parts=parts, is_writer=False) for parts in _shares(self.n_parts, by_parts)]
         if by_runs > 1:
             return [whole._replace(runs=slice(0, None, by_runs))] + [
                 whole._replace(

@@ -84,7 +84,7 @@ class Binning(Processor):
     def empty_codes(self, n_rows: int, n_features: int, n_codes: int, width: int | None = None) -> DenseCodes:
         xp, width = self.xp, width or self.panel_width(n_features)
         dtype = xp.uint8 if n_codes <= 1 << 8 else xp.uint16 if n_codes <= 1 << 16 else xp.uint32
-        return DenseCodes(xp.empty((-(-n_features // width), n_rows, width), dtype=dtype), n_features)
+        return DenseCodes(xp.empty((-(-n_features // width), n_rows, width), dtype=dtype))
 
     def assign_codes(
         self,

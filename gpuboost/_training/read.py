@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuboost._inputs.read import Reader
-from gpuboost._inputs.schema import Schema
 from gpuboost._inputs.shards import GIVEN, HELD_OUT, Part, Shard
 from gpuboost._inputs.spelling import warn_of_twins
 from gpuboost._inputs.targets import check_some_weight, match_labels, read_labels, read_values, read_weights
 from gpuboost._inputs.tensors import leave_gpu
-from gpuboost._training.sample import Dataset, Sample
-
-
-@dataclass(frozen=True)
-class Problem:
-    schema: Schema
-    train: Dataset
-    validation: Dataset | None = None
+from gpuboost._training.sample import Sample
 
 
 class _Tally(NamedTuple):

@@ -1,0 +1,169 @@
+"""AdaBoost.R2 (Drucker, 1997), against the array API."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+
+from gpuboost._arrays import Array, Namespace, elementwise, namespace_of, to_host
+from gpuboost._boosting.criteria import TINY, SquaredError
+from gpuboost._boosting.rule import LARGEST_EXPONENT, Leaves, Losses, Rule, Verdict, against_chance
+from gpuboost._boosting.weights import LOSS, TARGET, RowWeights
+from gpuboost.backends.base import Block, Rows
+
+_ROUNDING_RESIDUAL = 1e-10  # of the target's radius: what integer weights can leave in a leaf's mean
+
+
+@dataclass(frozen=True)
+class R2(Rule):
+    """It works on a target that `centre` and `radius` map into [-1, 1]."""
+
+    loss: str = "linear"
+    aggregate: str = "median"
+    learning_rate: float = 1.0
+    centre: float = 0.0
+    radius: float = 1.0
+    variance: float = 0.0  # of the scaled target
+
+    name = "R2"
+
+    @property
+    def takes_median(self) -> bool:  # type: ignore[override]
+        return self.aggregate == "median"
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return super().identity | {"loss": self.loss}
+
+    @property
+    def channel_of(self) -> np.ndarray:
+        return np.array([[0], [1]])
+
+    def for_targets(self, each_part: Callable[..., list]) -> Self:
+        weights, means, lows, highs = np.array(each_part(_describe)).T
+        centre = float((weights / weights.sum()) @ means)
+        rule = replace(self, centre=centre, radius=float(max(highs.max() - centre, centre - lows.min())))
+        return replace(rule, variance=sum(each_part(_sum_of_squares, rule)) / weights.sum())
+
+    def labels_and_emphasis(self, target: np.ndarray, kept: np.ndarray | None) -> tuple[np.ndarray, Any]:
+        # Beyond three standard deviations a row counts by its squared error, so a tail is not hidden.
+        emphasis = np.maximum(self.squares(target, kept) / self.variance - 8, 1) if self.variance else None
+        return np.zeros(len(target), np.uint8), emphasis
+
+    def row_state(self, target: np.ndarray, stored: Callable[[np.ndarray], Array]) -> Array:
+        scaled = self.scaled(stored(target))
+        return namespace_of(scaled).stack([scaled, scaled])
+
+    def criterion(self, name: str, max_depth: int) -> SquaredError:
+        return SquaredError()
+
+    def start(self, xp: Namespace, rows: Rows) -> RowWeights:
+        return RowWeights(xp, rows)
+
+    def boost(self, weights: RowWeights, leaves: Leaves) -> Verdict:
+        xp, rows = weights.xp, weights.rows
+        if leaves.outputs is None:
+            units = xp.astype(leaves.totals, xp.float64)
+            means = xp.maximum(xp.minimum(units[:, 1] / xp.maximum(units[:, 0], 1.0), 1.0), -1.0)
+        else:
+            means = self.scaled(leaves.outputs[:, 0])
+        worst = reduce(xp.maximum, rows.map(_store_residuals, means))
+        worst = xp.where(worst > _ROUNDING_RESIDUAL, worst, xp.inf)  # a perfect learner's losses are 0
+        error = sum(rows.map(_store_losses, self, worst)) / weights.total
+        weight, failed = against_chance(xp, error, self.learning_rate, 1)
+        step = xp.maximum(xp.minimum(weight, LARGEST_EXPONENT), 0.0)
+        most_growth = error + (1.0 - error) * xp.exp(-step)  # the exponential lies under its chord
+        squares = weights.multiply(_factors, step, most_growth)
+        outputs = means[:, None] * self.radius + self.centre
+        return Verdict(outputs, error, weight, failed, xp.ones_like(error), squares)
+
+    def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
+        # Over half of all the weight makes it the median; a mean needs nearly all.
+        return earlier_spread * (1.0 if self.takes_median else 1e7) + 1.0
+
+    def losses(self, xp: Namespace, target: np.ndarray, weight: Array) -> Losses:
+        """Both are squared errors. The second is scaled, to rank stages where the first overflows."""
+        truth, unit = xp.asarray(np.array(target)), self.radius or 1.0
+
+        def losses_of(values: Array) -> tuple[np.ndarray, np.ndarray]:
+            squares = to_host(xp.sum(_weighted_squares(xp, values[0, ...], truth, weight, unit), axis=1))
+            with np.errstate(over="ignore"):
+                return squares * unit * unit, squares
+
+        return losses_of
+
+    def row_exponents(
+        self, predictions: np.ndarray, target: np.ndarray, weight: float, worst: float
+    ) -> np.ndarray:
+        return _exponents(self.row_losses(np, np.abs(predictions.T - target) / (worst + TINY)), weight)
+
+    def is_final(self, error: float, own_losses: Callable[[], np.ndarray]) -> bool:
+        rounding = _ROUNDING_RESIDUAL + 1e-14 * abs(self.centre) / (self.radius or 1.0)
+        return error >= 0.5 or (error == 0 and own_losses()[1] ** 0.5 <= rounding)
+
+    def diverged_loss(self, first_losses: Callable[[], np.ndarray]) -> float:
+        return 2 * first_losses()[1]
+
+    def scaled(self, values: Array) -> Array:
+        return (values - self.centre) / (self.radius or 1.0)
+
+    def squares(self, target: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
+        return np.square(self.scaled(target if kept is None else np.where(kept, target, self.centre)))
+
+    def row_losses(self, xp: Namespace, relative_residual: Array) -> Array:
+        if self.loss == "square":
+            return relative_residual * relative_residual
+        return -xp.expm1(-relative_residual) if self.loss == "exponential" else relative_residual
+
+
+def _exponents(losses: Array, weight: Array) -> Array:
+    return (losses - 1.0) * weight
+
+
+def _factors(xp: Namespace, losses: Array, weight: Array) -> Array:
+    return xp.exp(_exponents(losses, weight))
+
+
+def _describe(target: np.ndarray, weight: np.ndarray) -> tuple[float, ...]:
+    """Return the total weight, and the weighted mean, least and greatest of the kept targets."""
+    total, values = weight.sum(), target if weight.all() else target[weight > 0]
+    return total, (weight / total * target).sum(), values.min(), values.max()
+
+
+def _sum_of_squares(target: np.ndarray, weight: np.ndarray, rule: R2) -> float:
+    return (weight * rule.squares(target, None if weight.all() else weight > 0)).sum()
+
+
+def _store_residuals(xp: Namespace, block: Block, means: Array) -> Array:
+    _write_distance(xp, block.state[LOSS, :], xp.take(means, block.leaf), block.state[TARGET, :])
+    return xp.max(block.state[LOSS, :])
+
+
+@elementwise
+def _write_distance(xp: Namespace, out: Array, values: Array, target: Array) -> None:
+    values -= target
+    out[...] = xp.abs(values)
+
+
+def _store_losses(xp: Namespace, block: Block, rule: R2, worst: Array) -> Array:
+    return xp.sum(_write_losses(xp, rule.row_losses, block.state[LOSS, :], block.weights[0, :], 1 / worst))
+
+
+@elementwise
+def _write_losses(xp: Namespace, losses_of: Callable, residual: Array, weight: Array, scale: Array) -> Array:
+    residual *= scale
+    residual[...] = losses = losses_of(xp, residual)
+    return losses * weight
+
+
+@elementwise
+def _weighted_squares(xp: Namespace, values: Array, truth: Array, weight: Array, unit: float) -> Array:
+    residual = values - truth
+    residual /= unit
+    # The weight comes first, so that a row without any adds 0 however far off it is.
+    residual *= weight * residual
+    return residual
