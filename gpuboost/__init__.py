@@ -1,5 +1,6 @@
 """Fast AdaBoost on CPUs and GPUs, with scikit-learn's API."""
 
+from gpuboost import rules
 from gpuboost._ensemble.model import StopReason
 from gpuboost._errors import DeviceError
 from gpuboost._saving.estimators import load
@@ -19,5 +20,6 @@ __all__ = [
     "DeviceError",
     "StopReason",
     "load",
+    "rules",
     "use_compiled_kernels",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -60,6 +61,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
         "learning_rate": [Interval(Real, 0, 1e6, closed="right")],
         "max_depth": [Interval(Integral, 1, MAX_DEPTH, closed="both"), None],
+        "max_leaf_nodes": [Interval(Integral, 2, None, closed="left"), None],
         "min_samples_leaf": [
             Interval(Integral, 1, None, closed="left"),
             Interval(RealNotInt, 0, 1, closed="neither"),
@@ -89,6 +91,8 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
     estimator: Any
     n_estimators: int
     learning_rate: float
+    max_depth: int | None
+    max_leaf_nodes: int | None
     max_bins: int | None
     categorical_features: Any
     early_stopping: bool
@@ -159,6 +163,11 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
             context.call_on_fit_task_end(reconstruction_attributes={"_model": self._model}, **end)
         return self
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle lacks the parameters that were added after it was made."""
+        parameters = signature(type(self)).parameters.items()
+        super().__setstate__({name: p.default for name, p in parameters if p.default is not p.empty} | state)
+
     def truncate(self, n_rounds: int) -> Self:
         """Return a new model of the first `n_rounds` rounds."""
         model = self._fitted_model()
@@ -179,16 +188,23 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         """Yield `score` after each round."""
         return self._scores(X, y, sample_weight, staged=True)
 
-    def staged_sample_weights(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[Array]:
+    def staged_sample_weights(
+        self, X: Any, y: Any, sample_weight: Any = None, *, per_label: bool = False
+    ) -> Iterator[Array]:
         """Yield the rows' normalised weights after each round, recomputed from the model.
 
         Given the arguments of `fit`, these are the weights that it used, `class_weight` included.
-        MH's are summed over labels.
+        MH and many-class Gentle have a weight for each row and class. Those are summed by row, or
+        with `per_label` come as (n_rows, n_classes).
         """
         model, table = self._read(X)
         sample = read_sample(table, model.classes, y, sample_weight, "", getattr(self, "class_weight", None))
+        if per_label and not model.rule.per_label:
+            raise ValueError(
+                f"per_label=True needs a weight per class, and {model.rule.name} has one per row."
+            )
         for weights in staged_row_weights(sample, model):
-            yield return_like(weights, X)
+            yield return_like(weights.T if per_label else weights.sum(axis=0), X)
 
     @property
     def estimators_(self) -> Sequence[Any]:
@@ -265,6 +281,10 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
     def _learner(self) -> Any:
         """Return the built-in learner's parameters, or the estimator to clone."""
         if self.estimator is None:
+            if self.max_depth == 1 and (self.max_leaf_nodes or 0) > 2:
+                warnings.warn(
+                    "max_leaf_nodes has no effect on stumps; also pass max_depth=None.", stacklevel=4
+                )
             return TreeParameters(**{name: getattr(self, name) for name in TREE_PARAMETERS})
         tree = as_tree_parameters(self.estimator, isinstance(self, ClassifierMixin))
         unused = TREE_PARAMETERS if tree else (*TREE_PARAMETERS, "max_bins", "categorical_features")
@@ -305,7 +325,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
             )
         before, now = ({"classes": model.classes} | model.rule.identity for model in (previous, start))
         for name, had in before.items():
-            if not np.array_equal(had, has := now[name]):
+            if not np.array_equal(had, has := now.get(name)):
                 raise ValueError(
                     f"warm_start needs the same {name} as the fitted model, {had!r}; got {has!r}."
                 )

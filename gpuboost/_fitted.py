@@ -18,7 +18,7 @@ from gpuboost._boosting.classification import top_class
 from gpuboost._ensemble.model import Model
 from gpuboost._inputs.tensors import return_like
 from gpuboost._saving.estimators import save
-from gpuboost._saving.state import FORMAT_VERSION, check_version, model_from, state_of
+from gpuboost._saving.state import FORMAT_VERSION, check_version, code_of, model_from, state_of
 from gpuboost._training.scores import scores, tally
 
 
@@ -77,7 +77,7 @@ class FittedEstimator(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         if (model := state.pop("_model", None)) is not None:
-            state["_saved_model"] = FORMAT_VERSION, state_of(model), model.n_jobs
+            state["_saved_model"] = FORMAT_VERSION, state_of(model), model.n_jobs, code_of(model)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuboost._arrays import Array, namespace_of, on_device_of
 from gpuboost._base import BaseAdaBoost
+from gpuboost._boosting.weighting import WEIGHTINGS
 from gpuboost._ensemble.model import Model
 from gpuboost._fitted import FittedClassifier, labels_of
 from gpuboost._inputs.tensors import return_like
@@ -21,7 +22,7 @@ _View = Callable[[Model, Array, int], Array]
 
 
 class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
-    """Discrete AdaBoost, SAMME, SAMME.R and real AdaBoost.MH.
+    """Discrete AdaBoost, SAMME, SAMME.R, real AdaBoost.MH, Gentle AdaBoost, or a rule of your own.
 
     Parameters
     ----------
@@ -32,10 +33,15 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
         The most rounds to fit.
     learning_rate : float, default=1.0
         The factor on every learner's votes.
-    algorithm : {"auto", "SAMME", "SAMME.R", "MH"}, default="auto"
+    algorithm : {"auto", "SAMME", "SAMME.R", "MH", "GENTLE"} or a rule, default="auto"
         "auto" is "MH" for more than two classes with `estimator=None`, and otherwise "SAMME",
-        which for two classes is discrete AdaBoost.
+        which for two classes is discrete AdaBoost. A rule is an instance of a class from
+        `gpuboost.rules`, or of your own subclass.
+    weighting : {"exponential", "logistic", "mada"} or callable, default="exponential"
+        A row's weight as a function `(xp, margins)` of its margin, times its starting weight.
     max_depth : int or None, default=1
+    max_leaf_nodes : int or None, default=None
+        Grow trees best first to this many leaves, within `max_depth`.
     min_samples_leaf : int or float, default=1
         A number of rows, or a share of them.
     min_weight_fraction_leaf : float, default=0.0
@@ -92,13 +98,15 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
     """
 
     _parameter_constraints: ClassVar[dict[str, list]] = BaseAdaBoost._parameter_constraints | {
-        "algorithm": [StrOptions({"auto", *BUILT_IN})],
+        "algorithm": [StrOptions({"auto", *BUILT_IN}), ClassRule],
+        "weighting": [StrOptions(set(WEIGHTINGS)), callable],
         "min_weight_fraction_leaf": [Interval(Real, 0, 0.5, closed="both")],
         "criterion": [StrOptions({"auto", "error", "gini", "entropy"})],
         "class_weight": [dict, StrOptions({"balanced"}), None],
     }
 
-    algorithm: str
+    algorithm: str | ClassRule
+    weighting: str | Callable
 
     def __init__(
         self,
@@ -106,8 +114,10 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
         *,
         n_estimators: int = 50,
         learning_rate: float = 1.0,
-        algorithm: str = "auto",
+        algorithm: str | ClassRule = "auto",
+        weighting: str | Callable = "exponential",
         max_depth: int | None = 1,
+        max_leaf_nodes: int | None = None,
         min_samples_leaf: int | float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,
@@ -174,7 +184,10 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
     def _rule(self, classes: np.ndarray) -> ClassRule:
         default = "MH" if len(classes) > 2 and self.estimator is None else "SAMME"
         return rule_for(
-            default if self.algorithm == "auto" else self.algorithm, len(classes), self.learning_rate
+            default if self.algorithm == "auto" else self.algorithm,
+            len(classes),
+            self.learning_rate,
+            self.weighting,
         )
 
     def _final(self, X: Any, view: _View) -> Array:

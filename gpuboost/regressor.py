@@ -68,6 +68,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         aggregate: str = "median",
         keep_best: bool = True,
         max_depth: int | None = 3,
+        max_leaf_nodes: int | None = None,
         min_samples_leaf: int | float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,

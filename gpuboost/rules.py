@@ -5,14 +5,16 @@ Their methods take `xp`, the array API namespace of NumPy or CuPy. See docs/own-
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from gpuboost._arrays import Array, Namespace, elementwise, first_true
 from gpuboost._boosting.classification import ClassRule
-from gpuboost._boosting.criteria import TIE, ClassCriterion
+from gpuboost._boosting.criteria import TIE, TINY, ClassCriterion
 from gpuboost._boosting.rule import against_chance, log_odds
 
-__all__ = ["ClassRule", "RealMH", "RealRule", "Samme", "SammeR"]
+__all__ = ["ClassRule", "Gentle", "RealMH", "RealRule", "Samme", "SammeR"]
 
 _PERFECT_ERROR = 1e-3  # beyond outvoting the others, a perfect learner counts as one with this error
 
@@ -44,10 +46,6 @@ class Samme(ClassRule):
 
     def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
         return earlier_spread + float(log_odds(np, _PERFECT_ERROR, max(self.n_classes - 1, 1)))
-
-    def decision(self, xp: Namespace, votes: Array, total_weight: float) -> Array:
-        share = votes / xp.sum(votes, axis=1, keepdims=True)
-        return share - (1 - share) / (self.n_classes - 1)
 
 
 class RealRule(ClassRule):
@@ -101,15 +99,44 @@ class RealMH(RealRule):
         return 0.5 * xp.log(smoothed[:, self.n_classes :] / smoothed[:, : self.n_classes])
 
 
-BUILT_IN: dict[str, type[ClassRule]] = {rule.name: rule for rule in (Samme, SammeR, RealMH)}
+class Gentle(RealRule):
+    """Gentle AdaBoost (Friedman, Hastie and Tibshirani, 2000); per label for more than two classes."""
+
+    name = "GENTLE"
+    default_criterion = "least_squares"
+    overconfidence = 2.5
+
+    @property
+    def per_label(self) -> bool:  # type: ignore[override]
+        return self.n_classes > 2
+
+    @property
+    def votes_per_log_odds(self) -> float:  # type: ignore[override]
+        return 0.5 if self.per_label else 1.0
+
+    def outputs(self, xp: Namespace, mass: Array) -> Array:
+        if self.per_label:
+            return _mean_vote(xp, mass[:, self.n_classes :], mass[:, : self.n_classes])
+        return _mean_vote(xp, mass, xp.flip(mass, axis=1))
 
 
-def rule_for(algorithm: str, n_classes: int, learning_rate: float = 1.0) -> ClassRule:
+BUILT_IN: dict[str, type[ClassRule]] = {rule.name: rule for rule in (Samme, SammeR, RealMH, Gentle)}
+
+
+def rule_for(
+    algorithm: str | ClassRule, n_classes: int, learning_rate: float = 1.0, weighting: Any = "exponential"
+) -> ClassRule:
     """Return the rule that an estimator's parameters stand for."""
-    rule = BUILT_IN[algorithm]()
+    rule = BUILT_IN[algorithm]() if isinstance(algorithm, str) else algorithm
     # With one class there is nothing to vote on, and only SAMME's formulas stay finite.
-    chosen = rule if n_classes > 1 else Samme()
-    return chosen.bound(name=rule.name, n_classes=n_classes, learning_rate=float(learning_rate))
+    return (rule if n_classes > 1 else Samme()).bound(
+        name=rule.name, n_classes=n_classes, learning_rate=float(learning_rate), weighting=weighting
+    )
+
+
+@elementwise
+def _mean_vote(xp: Namespace, yes: Array, no: Array) -> Array:
+    return (yes - no) / (yes + no + TINY)
 
 
 def _top_class(xp: Namespace, scores: Array, tolerance: float = 0.0) -> Array:

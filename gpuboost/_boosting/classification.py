@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import copy
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from gpuboost._arrays import Array, Namespace, elementwise, namespace_of, to_host
 from gpuboost._boosting.criteria import CLASS_SCORES, ClassCriterion
 from gpuboost._boosting.rule import LARGEST_EXPONENT, Leaves, Losses, Rule, Verdict
-from gpuboost._boosting.weights import ClassWeights, weigh
+from gpuboost._boosting.weighting import WEIGHTINGS, MarginWeights, Weighting, weights_at
+from gpuboost._boosting.weights import ClassWeights, Weights, weigh
 from gpuboost.backends.base import Rows
 
 
@@ -25,10 +27,21 @@ class ClassRule(Rule):
     """
 
     n_classes: int
+    is_built_in: bool
     default_criterion = "gini"
-    is_additive = True
+    weighting: Any = "exponential"
     votes_per_log_odds = 1.0  # the lead in votes that stands for a log-odds of 1
     overconfidence = 1.0  # see `temperatures`
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
+        # Only the built-in rules are known to have exponents that are linear in the votes.
+        cls.is_additive = cls.is_built_in = cls.__module__ == "gpuboost.rules"
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+        )
 
     @abstractmethod
     def outputs(self, xp: Namespace, mass: Array) -> Array:
@@ -49,6 +62,19 @@ class ClassRule(Rule):
         vars(rule).update(n_labels=rule.n_classes, n_outputs=rule.n_classes)
         return rule
 
+    def on(self, xp: Namespace) -> Self:
+        rule = copy.copy(self)
+        for owner in (*reversed(type(self).__mro__), self) if xp is not np and not self.is_built_in else ():
+            arrays = {
+                name: getattr(self, name) for name, value in vars(owner).items() if type(value) is np.ndarray
+            }
+            vars(rule).update({name: xp.asarray(value) for name, value in arrays.items()})
+        return rule
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return super().identity | {"weighting": name_of(self.weighting)}
+
     @property
     def channel_of(self) -> np.ndarray:
         classes = np.arange(self.n_classes)
@@ -62,25 +88,86 @@ class ClassRule(Rule):
         score = CLASS_SCORES[self.default_criterion if name == "auto" else name]
         return ClassCriterion(score, self.n_classes * self.per_label)
 
-    def start(self, xp: Namespace, rows: Rows) -> ClassWeights:
-        return ClassWeights(xp, rows, self.channel_of)
+    def row_state(
+        self, target: np.ndarray, stored: Callable, weight: Array, exponents: Array
+    ) -> Array | None:
+        if self._weight_function is None:
+            return None
+        xp = namespace_of(weight)
+        margins = xp.zeros((len(self.channel_of), len(weight))) if exponents is None else -exponents
+        return xp.concat([weight[None, :], margins])
 
-    def boost(self, weights: ClassWeights, leaves: Leaves) -> Verdict:
-        xp, counts = weights.xp, leaves.counts
+    def start(self, xp: Namespace, rows: Rows) -> Weights:
+        if self._weight_function is None:
+            return ClassWeights(xp, rows, self.channel_of)
+        return MarginWeights(xp, rows, self.channel_of, self._weight_function)
+
+    def boost(self, weights: Any, leaves: Leaves) -> Verdict:
+        xp, counts, outputs = weights.xp, leaves.counts, leaves.outputs
         mass = weigh(xp, leaves.totals, weights.scale)
-        outputs = self.outputs(xp, mass) if leaves.outputs is None else leaves.outputs
-        error, weight, failed = self.judge(xp, mass, outputs)
+        if outputs is None:
+            # Trees of fixed shape have leaves without rows, for which a user's formula may be 0 / 0.
+            seen = (
+                mass
+                if self.is_built_in
+                else xp.where(xp.any(counts > 0, axis=1, keepdims=True), mass, 1e-100)
+            )
+            outputs = self._shaped(xp, "outputs", self.outputs(xp, seen), (mass.shape[0], self.n_classes))
+        judged = self.judge(xp, mass, outputs)
+        if not isinstance(judged, tuple) or len(judged) != 3:
+            raise ValueError(f"{self.name}.judge must return (error, weight, failed); got {judged!r}.")
+        error, weight, failed = (
+            judged if self.is_built_in else (self._shaped(xp, "judge", part, ()) for part in judged)
+        )
+        exponents = self._shaped(xp, "exponents", self.exponents(xp, outputs * weight), mass.shape)
+        if self._weight_function is not None:
+            return Verdict(outputs, error, weight, failed, *weights.shift_margins(exponents))
         if self.per_label:
             counts = xp.concat([xp.sum(counts, axis=1, keepdims=True) - counts, counts], axis=1)
-        normaliser, squares = weights.multiply(leaves.totals, counts, self.factors(xp, outputs * weight))
-        return Verdict(outputs, error, weight, failed, normaliser, squares)
+        return Verdict(
+            outputs,
+            error,
+            weight,
+            failed,
+            *weights.multiply(leaves.totals, counts, _capped_exp(xp, exponents)),
+        )
+
+    def check(self, verdict: Verdict) -> None:
+        outputs, error, weight, failed, normaliser, _ = verdict
+        if not self.is_built_in:
+            if not np.isfinite(outputs).all():
+                raise ValueError(
+                    f"{self.name}.outputs returned NaN or infinity; a pure leaf may need smoothing."
+                )
+            if self.one_class_per_leaf and not (
+                (outputs.sum(axis=1) == 1).all() and (outputs == (outputs > 0)).all()
+            ):
+                raise ValueError(
+                    f"{self.name}.outputs must give each leaf one 1 and otherwise 0, as Samme's does. "
+                    "For other votes, subclass RealRule."
+                )
+            if not (0 <= error < math.inf and (failed or error == 0 or 0 < weight < math.inf)):
+                raise ValueError(
+                    f"{self.name}.judge returned the error {error} and the weight {weight}. Both must be "
+                    "finite, and a learner that has not failed needs a weight above 0."
+                )
+        if math.isnan(normaliser) and not failed:
+            others = (
+                "" if self._weight_function is None else ", or weighting NaN, infinity or a negative weight"
+            )
+            raise ValueError(f"{self.name}.exponents returned NaN{others}.")
 
     def factors(self, xp: Namespace, votes: Array) -> Array:
-        return _capped_exp(xp, self.exponents(xp, votes))
+        """Return the exponentials of `exponents`, kept finite."""
+        shape = votes.shape[0], self.n_classes * (1 + self.per_label)
+        return _capped_exp(xp, self._shaped(xp, "exponents", self.exponents(xp, votes), shape))
 
     def decision(self, xp: Namespace, votes: Array, total_weight: float) -> Array:
         """Rescale votes as scikit-learn's `decision_function` does."""
-        return votes / total_weight
+        if not self.one_class_per_leaf:
+            return votes / total_weight
+        share = votes / xp.sum(votes, axis=1, keepdims=True)
+        return share - (1 - share) / (self.n_classes - 1)
 
     def temperatures(self, progress: np.ndarray) -> np.ndarray:
         """Return what to divide the votes by after each round, given each one's fall in the log of the loss.
@@ -97,7 +184,13 @@ class ClassRule(Rule):
         def losses_of(stages: Array) -> tuple[np.ndarray, np.ndarray]:
             votes = xp.reshape(stages, (self.n_classes, -1)).T
             is_wrong = xp.reshape(top_class(votes), stages.shape[1:]) != labels
-            losses = xp.sum(_weighted_exp(xp, own_exponents(votes), weight), axis=(0, 2))
+            exponents = own_exponents(votes)
+            if (function := self._weight_function) is None:
+                weighted = _weighted_exp(xp, exponents, weight)
+            else:
+                margins = -xp.reshape(exponents, (exponents.shape[0], -1))
+                weighted = xp.reshape(weights_at(xp, function, margins), exponents.shape) * weight
+            losses = xp.sum(weighted, axis=(0, 2))
             return to_host(xp.sum(weigh(xp, is_wrong, weight), axis=1)), to_host(losses)
 
         return losses_of
@@ -107,11 +200,29 @@ class ClassRule(Rule):
     ) -> np.ndarray:
         return self._own_exponents(np, target)(predictions)[:, 0, :]
 
+    def log_weights(self, exponents: np.ndarray) -> np.ndarray:
+        function = self._weight_function
+        return exponents if function is None else np.log(weights_at(np, function, -exponents) + 1e-300)
+
     def is_final(self, error: float, own_losses: Callable[[], np.ndarray]) -> bool:
         return error == 0 and own_losses()[0] == 0
 
     def diverged_loss(self, first_losses: Callable[[], np.ndarray]) -> float:
         return 100.0 * len(self.channel_of)  # every lane starts with a loss of 1
+
+    @property
+    def _weight_function(self) -> Weighting | None:
+        return WEIGHTINGS[self.weighting] if isinstance(self.weighting, str) else self.weighting
+
+    def _shaped(self, xp: Namespace, method: str, result: Any, shape: tuple[int, ...]) -> Array:
+        if self.is_built_in:
+            return result
+        result = xp.asarray(result)
+        if result.shape != shape:
+            raise ValueError(
+                f"{self.name}.{method} returned the shape {result.shape} where {shape} is needed."
+            )
+        return xp.astype(result, xp.float64, copy=False)
 
     def _own_exponents(self, xp: Namespace, target: np.ndarray) -> Callable[[Array], Array]:
         """Return a function from the votes of whole stages to their (n_lanes, n_stages, n_rows) exponents."""
@@ -126,6 +237,10 @@ class ClassRule(Rule):
             return xp.reshape(flat, (channels.shape[0], -1, n_rows))
 
         return own
+
+
+def name_of(code: Any) -> str:
+    return code if isinstance(code, str) else getattr(code, "__name__", type(code).__name__)
 
 
 def top_class(votes: Array) -> Array:

@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from gpuboost._arrays import Array, Namespace, elementwise
 
 TIE = 1e-12  # scores this close, as a share of the total weight, are equal
@@ -64,6 +66,22 @@ def _minus_z(xp: Namespace, yes: Array, no: Array, all_yes: Array, all_no: Array
     return score
 
 
+def _least_squares(xp: Namespace, left: Array, total: Array, left_weight: Array | None) -> Array:
+    """`_gini` for two classes, where it is the fall in the squared error of a vote of -1 or 1."""
+    return _two_class_gini(xp, *_yes_and_no(left, total))
+
+
+@elementwise
+def _two_class_gini(xp: Namespace, yes: Array, no: Array, all_yes: Array, all_no: Array) -> Array:
+    weight, left_weight = all_yes + all_no + TINY, yes + no
+    excess = left_weight * (all_yes / weight)
+    excess -= yes
+    excess *= excess
+    left_weight *= 0.5 - left_weight * (0.5 / weight)
+    excess /= xp.maximum(left_weight, 1e-15)
+    return excess
+
+
 def _fall_in_variance(
     xp: Namespace, left: Array, total: Array, left_weight: Array, weight: Array, lightest: float
 ) -> Array:
@@ -92,7 +110,13 @@ def _per_balance(xp: Namespace, squares: Array, left_weight: Array, weight: Arra
     return squares
 
 
-CLASS_SCORES = {"error": _error, "gini": _gini, "entropy": _entropy, "normaliser": _normaliser}
+CLASS_SCORES = {
+    "error": _error,
+    "gini": _gini,
+    "entropy": _entropy,
+    "normaliser": _normaliser,
+    "least_squares": _least_squares,
+}
 
 
 @dataclass(frozen=True)
@@ -149,3 +173,9 @@ class SquaredError:
 
 
 Criterion = ClassCriterion | SquaredError
+
+
+def gains(criterion: Criterion, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return the fall in the criterion at splits whose sides have these (n, n_channels) weights."""
+    split_and_whole = criterion.score(np, np.stack([left, 0 * left], axis=2), (left + right)[:, :, None])
+    return np.maximum(split_and_whole[:, 0] - split_and_whole[:, 1], 0)

@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost._arrays import Array, to_host
+from gpuboost._boosting.best_first import BestFirst
+from gpuboost._boosting.criteria import gains
 from gpuboost._boosting.draws import ROOT_PATH, FeatureDraws, child_paths
 from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._boosting.rule import Leaves
@@ -118,6 +120,8 @@ class TreeGrower:
         """Go on with only the nodes that can still be split, which the host picks once a level."""
         xp, totals, scale = self.xp, to_host(totals).copy(), to_host(self._scale)
         live, paths = np.arange(len(totals)), self._paths[-1].copy()
+        criterion, most_leaves = self.search.criterion, self.settings.max_leaf_nodes
+        best_first = most_leaves and BestFirst(most_leaves, criterion)
         while len(levels) < self.settings.max_depth:
             sizes = to_host(counts).sum(axis=1)
             live, row_shares = live[sizes[live] > 1], sizes / sizes.sum()
@@ -125,7 +129,7 @@ class TreeGrower:
             if self.weights.counts_rows:
                 large = weight[:, -1] >= 2 * self.settings.min_samples_leaf
                 live, weight = live[large], weight[large, :-1]
-            live = live[self.search.criterion.is_mixed(np, weight)] if len(live) else live
+            live = live[criterion.is_mixed(np, weight)] if len(live) else live
             if not len(live):
                 break
             batch_of = np.cumsum(np.count_nonzero(totals[live], axis=1)) * self.bins.n_cells // _BATCH_CELLS
@@ -134,6 +138,9 @@ class TreeGrower:
             splits, left = (np.concatenate(part) for part in zip(*found, strict=True))
             right = totals[live] - left
             is_split = right.any(axis=1)
+            if best_first and is_split.any():
+                sides = ((side[is_split] * scale)[:, : self.weights.scale.shape[0]] for side in (left, right))
+                is_split[is_split] = best_first.choose(live[is_split], gains(criterion, *sides))
             if not is_split.any():
                 break
             live, left, right = live[is_split], left[is_split], right[is_split]
@@ -145,6 +152,27 @@ class TreeGrower:
                 paths = np.concatenate([paths, right_paths])
             live = np.concatenate([live, len(totals) + np.arange(len(live))])
             totals = np.concatenate([totals, right])
+        if best_first and not all(map(np.all, kept := best_first.kept())):
+            return self._undo_splits(levels, kept)
+        return xp.asarray(totals), counts
+
+    def _undo_splits(self, levels: list[Level], kept: list[np.ndarray]) -> tuple[Array, Array]:
+        """Leave only the `kept` splits below the root in `levels`, and route the rows again."""
+        xp, grown = self.xp, levels[1:]
+        del levels[1:]
+        totals, counts = to_host(levels[0].halves).copy(), self.rows.split(None, levels[0].splits, 1)
+        new_number = np.arange(2)
+        for (parents, splits, halves), is_kept in zip(grown, kept, strict=True):
+            new_number = np.append(new_number, len(totals) + np.cumsum(is_kept) - 1)
+            if is_kept.any():
+                levels.append(
+                    Level(new_number[parents][is_kept], splits[is_kept], halves[np.tile(is_kept, 2)])
+                )
+                counts = self.rows.split(
+                    xp.asarray(levels[-1].parents), xp.asarray(levels[-1].splits), len(totals)
+                )
+                totals[levels[-1].parents], right = np.split(levels[-1].halves, 2)
+                totals = np.concatenate([totals, right])
         return xp.asarray(totals), counts
 
     def _search_batch(
@@ -196,6 +224,8 @@ class TreeGrower:
 
     def _count_whole_levels(self) -> int:
         """Whole levels save passes over the rows, which pays while their histograms are the smaller."""
+        if self.settings.max_leaf_nodes:
+            return 1
         root_cells = self.rows.n_channels * self.bins.n_cells
         if self.search.backend.runs_ahead:
             # The search takes a few times the memory of the histograms, and so does its graph.

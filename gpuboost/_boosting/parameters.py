@@ -19,17 +19,20 @@ class TreeParameters:
     max_features: Any = None
     criterion: str = "auto"
     min_weight_fraction_leaf: float = 0.0
+    max_leaf_nodes: Any = None
 
     def in_counts(self, n_rows: int, n_features: int) -> TreeParameters:
-        """Return them as whole numbers, with `max_features=None` if that is all of them."""
+        """Return them as whole numbers, with None for a limit that does not bind."""
         least, drawn = self.min_samples_leaf, self.max_features or n_features
         if isinstance(drawn, str):
             drawn = math.sqrt(n_features) if drawn == "sqrt" else math.log2(n_features)
         elif not isinstance(drawn, Integral):
             drawn *= n_features
+        depth, leaves = int(min(self.max_depth or MAX_DEPTH, MAX_DEPTH)), self.max_leaf_nodes
         return replace(
             self,
-            max_depth=int(min(self.max_depth or MAX_DEPTH, MAX_DEPTH)),
+            max_depth=depth,
+            max_leaf_nodes=int(leaves) if leaves and int(leaves) < 2**depth else None,
             min_samples_leaf=int(least) if isinstance(least, Integral) else math.ceil(least * n_rows),
             max_features=max(1, int(drawn)) if drawn < n_features else None,
             min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),

@@ -54,7 +54,7 @@ class R2(Rule):
         emphasis = np.maximum(self.squares(target, kept) / self.variance - 8, 1) if self.variance else None
         return np.zeros(len(target), np.uint8), emphasis
 
-    def row_state(self, target: np.ndarray, stored: Callable[[np.ndarray], Array]) -> Array:
+    def row_state(self, target: np.ndarray, stored: Callable, weight: Array, exponents: Array) -> Array:
         scaled = self.scaled(stored(target))
         return namespace_of(scaled).stack([scaled, scaled])
 

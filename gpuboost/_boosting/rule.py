@@ -70,9 +70,15 @@ class Rule(ABC):
         """Return the rows' labels, and what each counts for in placing the bins, if not 1."""
         return target, None
 
-    def row_state(self, target: np.ndarray, stored: Callable[[np.ndarray], Array]) -> Array | None:
-        """Return the `Block.state` of the rows that `stored` picks."""
+    def row_state(
+        self, target: np.ndarray, stored: Callable, weight: Array, exponents: Array
+    ) -> Array | None:
+        """Return the `Block.state` of rows with a starting `weight`, and `exponents` from earlier rounds."""
         return None
+
+    def on(self, xp: Namespace) -> Self:
+        """Return the rule with its own arrays on a device."""
+        return self
 
     # A round
 
@@ -85,6 +91,10 @@ class Rule(ABC):
     @abstractmethod
     def boost(self, weights: Any, leaves: Leaves) -> Verdict:
         """Judge a learner and update the weights."""
+
+    def check(self, verdict: Verdict) -> None:
+        """Raise an error that names the method at fault, if a round's results are unusable."""
+        return
 
     def leads(self, outputs: np.ndarray) -> np.ndarray:
         """Return the largest lead that each leaf gives one class over another."""
@@ -104,6 +114,10 @@ class Rule(ABC):
         self, predictions: np.ndarray, target: np.ndarray, weight: float, worst: float
     ) -> np.ndarray:
         """Return (n_lanes, n_rows): the log of the factors that a learner puts on the weights."""
+
+    def log_weights(self, exponents: np.ndarray) -> np.ndarray:
+        """Return the log of the factors on the starting weights, given the sum of `row_exponents`."""
+        return exponents
 
     @abstractmethod
     def is_final(self, error: float, own_losses: Callable[[], np.ndarray]) -> bool:

@@ -16,7 +16,7 @@ from gpuboost._layout.scalars import LEAST_WEIGHT
 from gpuboost.backends.base import Block, Rows
 
 # A channel's total stays in this range: precise enough for ties, with room to grow in an int64.
-_LOWEST_TOTAL, _FRESH_TOTAL, _HIGHEST_TOTAL = 2.0**55, 2.0**57, 2.0**61.9
+_LOWEST_TOTAL, _FRESH_TOTAL, HIGHEST_TOTAL = 2.0**55, 2.0**57, 2.0**61.9
 _LEAST_SCALE = 1e-200
 TARGET, LOSS = range(2)  # the state of a row in `RowWeights`
 
@@ -32,7 +32,7 @@ class Weights:
     A round writes them in place, so that a GPU can replay it.
     """
 
-    histogram: Array
+    histogram: Array = None
     scale: Array  # (n_channels,), without the channel that counts rows
 
     def __init__(self, xp: Namespace, rows: Rows, n_channels: int, n_lanes: int) -> None:
@@ -49,6 +49,14 @@ class Weights:
 
     def fresh_histogram(self) -> Array:
         return self.rows.histogram(None, self.rows.n_channels)
+
+    def add_up_afresh(self, n_weighing: int) -> None:
+        """Rebuild the histogram, in one unit that gives the first `n_weighing` channels a weight of 1."""
+        if self.histogram is None:
+            self.histogram = self.fresh_histogram()
+        else:
+            self.histogram[...] = self.fresh_histogram()
+        self.scale[...] = 1.0 / self.xp.astype(self.xp.sum(self.histogram[:n_weighing, 0]), self.xp.float64)
 
 
 class ClassWeights(Weights):
@@ -91,7 +99,7 @@ def _flat_places(xp: Namespace, row: Array, n_columns: int, column: Array) -> Ar
 def _within_range(xp: Namespace, common: Array, grown: Array, scale: Array) -> tuple[Array, Array]:
     """Return a common factor that keeps each channel's total in range, and the channel's new weight."""
     total = grown / common
-    fits = (total > _LOWEST_TOTAL) & (total < _HIGHEST_TOTAL)
+    fits = (total > _LOWEST_TOTAL) & (total < HIGHEST_TOTAL)
     return xp.where(fits, common, grown / _FRESH_TOTAL), grown * scale
 
 
@@ -107,7 +115,6 @@ class RowWeights(Weights):
         super().__init__(xp, rows, 2, 2)
         self.total = xp.asarray(sum(sums[0] for _, sums in rows.map(_lane_sums, 1)), copy=True)
         self.scale = xp.empty(2, dtype=xp.float64)
-        self.histogram = None
         self.multiply(_one, 0.0, 1.0)
 
     def multiply(self, factor_of: Callable[..., Array], argument: Array, most_growth: Array) -> Array:
@@ -115,15 +122,10 @@ class RowWeights(Weights):
 
         `most_growth` bounds the factor by which the total weight changes.
         """
-        xp = self.xp
-        gain = _HIGHEST_TOTAL / (self.total * most_growth)
+        gain = HIGHEST_TOTAL / (self.total * most_growth)
         totals, squares = zip(*self.rows.map(_multiply_rows, factor_of, argument, gain), strict=True)
         self.total[...] = sum(totals)
-        if self.histogram is None:
-            self.histogram = self.fresh_histogram()
-        else:
-            self.histogram[...] = self.fresh_histogram()
-        self.scale[...] = 1.0 / xp.astype(self.histogram[0, 0], xp.float64)
+        self.add_up_afresh(1)
         return sum(squares) / self.total / self.total
 
 

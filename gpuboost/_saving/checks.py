@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost._boosting.weighting import WEIGHTINGS
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model
 from gpuboost._images.table import HaarReader
@@ -13,6 +14,7 @@ from gpuboost._images.window import Window
 from gpuboost._inputs.columns import TEMPORAL_KINDS
 from gpuboost._inputs.schema import Category, Schema
 from gpuboost._limits import MAX_CATEGORIES, MAX_CLASSES
+from gpuboost._saving.absent import RULE_FACTS
 from gpuboost.rules import BUILT_IN
 
 TREE_DTYPES = {
@@ -65,7 +67,13 @@ def check_settings(state: dict[str, Any]) -> None:
     if (classes := state["classes"]) is None:
         require(state["algorithm"] == "R2", "a model without classes to be R2")
     else:
-        require(state["algorithm"] in BUILT_IN, "a known classification algorithm")
+        if (facts := state["own_rule"]) is None:
+            require(state["algorithm"] in BUILT_IN, "a known classification algorithm")
+        else:
+            require({name: type(fact) for name, fact in facts.items()} == RULE_FACTS, "the facts of a rule")
+            require(all(0 < fact < 1e150 for fact in facts.values() if type(fact) is float), "positive facts")
+        require(state["own_weighting"] or state["weighting"] in WEIGHTINGS, "a known weighting")
+        require(type(state["algorithm"]) is type(state["weighting"]) is str, "names as text")
         require(isinstance(classes, np.ndarray) and classes.ndim == 1, "the classes in a 1-D array")
         require(1 <= len(classes) <= MAX_CLASSES, f"1 to {MAX_CLASSES:,} classes")
         labels = classes.tolist()

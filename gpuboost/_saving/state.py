@@ -13,27 +13,35 @@ from gpuboost._images.table import HaarReader
 from gpuboost._images.window import Window
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
+from gpuboost._saving.absent import RULE_FACTS, AbsentCode
 from gpuboost._saving.checks import TREE_DTYPES, check_model, check_settings
-from gpuboost.rules import rule_for
+from gpuboost.rules import BUILT_IN, rule_for
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Listed here, not read from the classes, so that a change to those cannot change the format unseen.
 _SETTINGS = ("classes", "rounds", "calibration", "device", "seed")
+_ADDED_IN_VERSION_2: dict[str, Any] = {"weighting": "exponential", "own_weighting": False, "own_rule": None}
 _SCHEMA = ("n_features", "names", "categories", "kinds", "labels")
 
 
 def check_version(version: int) -> None:
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise ValueError(
-            f"The model is in format version {version}, and this gpuboost reads version {FORMAT_VERSION}. "
+            f"The model is in format version {version}, and this gpuboost reads 1 to {FORMAT_VERSION}. "
             "Open it with the newer gpuboost that wrote it."
         )
 
 
 def state_of(model: Model) -> dict[str, Any]:
     state = {"loss": "linear"} | model.rule.identity | _attributes(model, _SETTINGS)
-    state["aggregate"] = getattr(model.rule, "aggregate", "median")
+    state["aggregate"], state["own_rule"] = getattr(model.rule, "aggregate", "median"), None
+    if model.classes is not None:
+        state["own_weighting"] = callable(model.rule.weighting)
+        if type(model.rule) is not BUILT_IN.get(model.rule.name) and (
+            len(model.classes) > 1 or model.rule.name not in BUILT_IN
+        ):
+            state["own_rule"] = {name: kind(getattr(model.rule, name)) for name, kind in RULE_FACTS.items()}
     state |= {
         "stop_reason": model.stop_reason.value,
         "schema": _attributes(model.schema, (*_SCHEMA, "empty")),
@@ -46,7 +54,16 @@ def state_of(model: Model) -> dict[str, Any]:
     }
 
 
-def model_from(state: dict[str, Any], n_jobs: int | None) -> Model:
+def code_of(model: Model) -> tuple[Any, Any]:
+    """Return the user's own rule and weighting, if any, which only a pickle can hold."""
+    if model.classes is None:
+        return None, None
+    rule, weighting = model.rule, model.rule.weighting
+    is_plain = rule.is_built_in and vars(rule).keys() == vars(rule_for("SAMME", 1)).keys()
+    return None if is_plain else rule, weighting if callable(weighting) else None
+
+
+def model_from(state: dict[str, Any], n_jobs: int | None, code: tuple[Any, Any] = (None, None)) -> Model:
     """Return the model, checked so that it is safe to score with."""
     schema = Schema(
         **{name: state["schema"][name] for name in _SCHEMA}, empty=state["schema"].get("empty", ())
@@ -61,12 +78,10 @@ def model_from(state: dict[str, Any], n_jobs: int | None) -> Model:
         window = state["schema"]["window"]
         reader = Reader(schema) if window is None else HaarReader(schema, Window(**window))
         learners = Forest(**{name: state["trees"][name] for name in TREE_DTYPES})
+    state = _ADDED_IN_VERSION_2 | state
     check_settings(state)
-    classes = state["classes"]
     model = Model(
-        rule=R2(state["loss"], state["aggregate"])
-        if classes is None
-        else rule_for(state["algorithm"], len(classes)),
+        rule=_rule_from(state, *code),
         reader=reader,
         learners=learners,
         stop_reason=StopReason(state["stop_reason"]),
@@ -75,6 +90,15 @@ def model_from(state: dict[str, Any], n_jobs: int | None) -> Model:
     )
     check_model(model)
     return model
+
+
+def _rule_from(state: dict[str, Any], own_rule: Any, own_weighting: Any) -> Any:
+    if state["classes"] is None:
+        return R2(state["loss"], state["aggregate"])
+    name, facts, weighting = state["algorithm"], state["own_rule"], state["weighting"]
+    algorithm = own_rule or (name if facts is None else AbsentCode(name, **facts))
+    weighting = own_weighting or (AbsentCode(weighting) if state["own_weighting"] else weighting)
+    return rule_for(algorithm, len(state["classes"]), weighting=weighting)
 
 
 def _attributes(owner: Any, names: Any) -> dict[str, Any]:

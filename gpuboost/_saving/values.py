@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from gpuboost._boosting.classification import ClassRule, name_of
+from gpuboost._saving.absent import AbsentCode
 from gpuboost._saving.checks import require
 
 _DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f(2|4|8|16)|[US][1-9]\d*|[Mm]8(\[\w+\])?)")
@@ -56,6 +58,12 @@ def encode(value: Any, data: bytearray) -> Any:
             defaults = type(value)().get_params()
             given = {name: v for name, v in value.get_params().items() if repr(v) != repr(defaults[name])}
             return {type(value).__name__: encode(given, data)}
+        case ClassRule() if value.is_built_in and not vars(value):
+            return value.name
+        case ClassRule():
+            return {"code": value.name}
+        case _ if callable(value) and not isinstance(value, type | BaseEstimator):
+            return {"code": name_of(value)}
         case _ if hasattr(value, "__array__"):
             return _encode_array(np.asarray(value), data)
     raise ValueError(f"A model file cannot hold {value!r}; use pickle or joblib for this model.")
@@ -98,6 +106,8 @@ class Decoder:
                 return np.array(items, np.dtypes.StringDType())
             case "float", str(text):
                 return float(text)
+            case "code", str(name):
+                return AbsentCode(name)
             case "bytes", str(text):
                 return bytes.fromhex(text)
             case "tuple", list(items):

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -36,17 +35,19 @@ def best_calibration(data: Dataset, model: Model) -> float:
     return model.calibration * float(_CALIBRATIONS[losses.argmin()])
 
 
-def resumed_weights(data: Dataset, model: Model) -> Callable[[Sample], np.ndarray]:
-    """Return a function that gives a sample's (n_lanes, n_rows) weights after all the rounds."""
-    worst = np.max(data.map(_worst_residuals, model), axis=0)
-    return partial(_weights, model=model, worst=worst, shift=max(data.map(_largest_log_weight, model, worst)))
+def resumed(data: Dataset, model: Model) -> tuple[Callable[[Sample], np.ndarray], float]:
+    """Return a function that gives a sample's exponents after all the rounds, and the largest log weight."""
+    exponents_of = partial(
+        _final_exponents, model=model, worst=np.max(data.map(_worst_residuals, model), axis=0)
+    )
+    return exponents_of, max(data.map(_largest_log_weight, exponents_of))
 
 
 def staged_row_weights(sample: Sample, model: Model) -> Iterator[np.ndarray]:
-    """Yield the normalised weights after each round, summed over lanes."""
-    worst = _worst_residuals(sample, model)
-    for logs in _staged_log_weights(sample, model, worst, 0):
-        weights = np.exp(logs - logs.max()).sum(axis=0)
+    """Yield the (n_lanes, n_rows) normalised weights after each round."""
+    for exponents in _staged_exponents(sample, model, _worst_residuals(sample, model), 0):
+        logs = _log_weights(sample, model.rule.log_weights(exponents))
+        weights = np.exp(logs - logs.max())
         yield weights / weights.sum()
 
 
@@ -55,7 +56,7 @@ def _staged_loss_sums(sample: Sample, model: Model, first: int) -> np.ndarray:
 
     def of_block(xp: Namespace, rows: slice, runs: Iterator[Array]) -> np.ndarray:
         weight = np.ascontiguousarray(sample.row_weights[rows])
-        losses_of = model.rule.losses(xp, sample.target[rows], xp.asarray(weight))
+        losses_of = model.rule.on(xp).losses(xp, sample.target[rows], xp.asarray(weight))
         sums = np.concatenate([np.column_stack(losses_of(stages)) for stages in runs])
         return np.column_stack([sums, np.full(len(sums), weight.sum())])
 
@@ -94,26 +95,29 @@ def _worst_residuals(sample: Sample, model: Model) -> np.ndarray:
     )
 
 
-def _staged_log_weights(sample: Sample, model: Model, worst: np.ndarray, first: int) -> Iterator[np.ndarray]:
-    rule = model.rule
-    with np.errstate(divide="ignore"):
-        logs = np.log(sample.row_weights)[None, :]
+def _staged_exponents(sample: Sample, model: Model, worst: np.ndarray, first: int) -> Iterator[np.ndarray]:
+    rule, total = model.rule, np.zeros((1, len(sample.target)))
     if rule.is_additive:
         for votes in model.staged_votes(sample.table, first):
-            yield logs + rule.row_exponents(to_host(votes), sample.target, 1.0, 0.0)
+            yield rule.row_exponents(to_host(votes), sample.target, 1.0, 0.0)
         return
     for index, outputs in enumerate(_staged_outputs(sample, model)):
-        if model.rounds["error"][index] > 0:
+        if model.rounds["error"][index] > 0 or model.classes is not None:
             with np.errstate(over="ignore"):  # in rows that are left out
                 change = rule.row_exponents(outputs, sample.target, model.weights[index], worst[index])
-            logs = logs + np.where(sample.row_weights > 0, change, 0.0)
+            total = total + np.where(sample.row_weights > 0, change, 0.0)
         if index >= first:
-            yield logs
+            yield total
 
 
-def _largest_log_weight(sample: Sample, model: Model, worst: Any) -> float:
-    return next(_staged_log_weights(sample, model, worst, len(model) - 1)).max()
+def _final_exponents(sample: Sample, model: Model, worst: np.ndarray) -> np.ndarray:
+    return next(_staged_exponents(sample, model, worst, len(model) - 1))
 
 
-def _weights(sample: Sample, model: Model, worst: Any, shift: float) -> np.ndarray:
-    return np.exp(next(_staged_log_weights(sample, model, worst, len(model) - 1)) - shift)
+def _log_weights(sample: Sample, log_factors: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.log(sample.row_weights) + log_factors
+
+
+def _largest_log_weight(sample: Sample, exponents_of: Callable[[Sample], np.ndarray]) -> float:
+    return _log_weights(sample, exponents_of(sample)).max()

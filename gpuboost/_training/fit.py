@@ -14,7 +14,7 @@ from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._ensemble.model import Model, StopReason
 from gpuboost._errors import is_gpu_failure, is_out_of_memory
 from gpuboost._training.diagnosis import BoostingWarning, collapse, divergence, first_failure
-from gpuboost._training.evaluation import best_calibration, final_losses, resumed_weights, staged_losses
+from gpuboost._training.evaluation import best_calibration, final_losses, resumed, staged_losses
 from gpuboost._training.foreign_learner import ForeignLearner
 from gpuboost._training.loop import Booster, Learner, Watcher
 from gpuboost._training.sample import Dataset, RowPlan, Sample, Size, size_of
@@ -85,9 +85,9 @@ def _run(job: Job, finished: list[Model], watchers: Sequence[Watcher]) -> Model:
 
 def _bin(job: Job, start: Model, size: Size, backend: Backend) -> Learner:
     """Store the rows with their weights, and return the learner that is fitted on them."""
-    resumed = resumed_weights(job.train, start) if len(start) else None
+    earlier = resumed(job.train, start) if len(start) else ()
     categories = {feature: len(values) for feature, values in start.schema.categories.items()}
-    plan = RowPlan(start.rule, BinPlan(job.max_bins, categories), False, size.largest_weight, resumed)
+    plan = RowPlan(start.rule, BinPlan(job.max_bins, categories), False, size.largest_weight, *earlier)
     if not isinstance(job.learner, TreeParameters):
         assert isinstance(job.train, Sample)
         return ForeignLearner(job.learner, start, job.train, plan)
@@ -150,7 +150,7 @@ def _choose_backend(job: Job, size: Size) -> Backend:
     if not isinstance(job.learner, TreeParameters):
         choose_backend(job.device, "cpu", 0, None)  # only to refuse a device that is not there
         return Backend()
-    depth = min(job.learner.max_depth or 16, 16)
+    depth = min(job.learner.max_depth or 16, 16, int(job.learner.max_leaf_nodes or 1 << 16).bit_length() + 1)
     n_cells = min(size.n_entries, job.start.schema.n_features * (job.max_bins or size.n_rows))
     searched = n_cells * rule.n_labels * min(2**depth, 1 + size.n_rows // 16)
     round_work = size.n_entries * len(rule.channel_of) * depth + searched + 5e4 * depth

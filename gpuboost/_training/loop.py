@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gpuboost._boosting.criteria import TINY
 from gpuboost._boosting.rule import Leaves, Rule, Verdict
 from gpuboost._boosting.weights import Weights
 from gpuboost._ensemble.model import Model, StopReason
@@ -57,7 +58,9 @@ class Booster:
         self.rule, self.learner, self.keeps_failed_first = start.rule, learner, keeps_failed_first
         self.n_rounds = len(start)
         self.stop_reason: StopReason | None = None
-        self._steps = backend.replayable(partial(_step, learner, start.rule), learner.has_fixed_shapes)
+        self._steps = backend.replayable(
+            partial(_step, learner, start.rule.on(backend.xp)), learner.has_fixed_shapes
+        )
         self._model = start
         self._spread = float(start.weights @ start.rounds["spread"]) if len(start) else 0.0
         # Rounds become pieces of the model many at a time, and pieces are joined only on demand.
@@ -93,7 +96,8 @@ class Booster:
             if self.stop_reason is not None:
                 break
             verdict = each.verdict
-            if verdict.error == 0:
+            self.rule.check(verdict)
+            if verdict.error == 0 or (verdict.normaliser == 0 and not verdict.failed):
                 self.stop_reason = StopReason.PERFECT_FIT
             elif verdict.failed:
                 self.stop_reason = StopReason.NO_BETTER_THAN_CHANCE
@@ -115,12 +119,16 @@ class Booster:
         leaf_start = starts_of(np.array([len(part) for part in counts]))
         rows = np.concatenate(counts).sum(axis=1)
         cover, votes = rows / rows[: leaf_start[1]].sum(), np.concatenate(outputs)
-        progress, spread = -np.log(normaliser), np.maximum.reduceat(self.rule.leads(votes), leaf_start[:-1])
+        progress, spread = (
+            -np.log(np.maximum(normaliser, TINY)),
+            np.maximum.reduceat(self.rule.leads(votes), leaf_start[:-1]),
+        )
+        if error[-1] == 0 or normaliser[-1] == 0:
+            progress[-1] = min(progress[-1], _PERFECT_PROGRESS)
         if error[-1] == 0:
             last_votes = votes[leaf_start[-2] :][cover[leaf_start[-2] :] > 0]
             weight[-1] = self.rule.perfect_weight(self._spread + weight[:-1] @ spread[:-1], last_votes)
-            progress[-1] = min(progress[-1], _PERFECT_PROGRESS)
-        rounds = {"weight": weight, "error": error, "effective_samples": 1 / squares}
+        rounds = {"weight": weight, "error": error, "effective_samples": 1 / np.maximum(squares, 1e-100)}
         piece = (
             self.learner.keep(records, leaf_start, votes, cover),
             rounds | {"spread": spread, "progress": progress},

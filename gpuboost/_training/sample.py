@@ -30,7 +30,8 @@ class RowPlan:
     bins: BinPlan
     counts_rows: bool  # whether a last channel counts rows, for min_samples_leaf
     largest_weight: float
-    start_weights: Callable[[Sample], np.ndarray] | None  # -> (n_lanes, n_rows), after earlier rounds
+    exponents_of: Callable[[Sample], np.ndarray] | None = None  # -> (n_lanes, n_rows), from earlier rounds
+    largest_log_weight: float = 0.0  # after those rounds
 
 
 class Dataset(Protocol):
@@ -115,9 +116,11 @@ class Sample:
         if self.weight is not None:
             weights[:n_lanes] = xp.maximum(order.stored(self.weight) / plan.largest_weight, LEAST_WEIGHT)
             multiplicity = xp.ceil(weights[0] * 2.0**31).astype(np.int64)
-        if plan.start_weights is not None:
-            weights[:n_lanes] = xp.maximum(order.stored(plan.start_weights(self)), LEAST_WEIGHT)
-        state = rule.row_state(self.target, order.stored)
+        exponents = None if plan.exponents_of is None else order.stored(plan.exponents_of(self))
+        state = rule.row_state(self.target, order.stored, weights[0], exponents)
+        if exponents is not None:
+            logs = xp.log(weights[:n_lanes]) + exponents - plan.largest_log_weight
+            weights[:n_lanes] = xp.maximum(xp.exp(logs), LEAST_WEIGHT)
         return backend.rows(bins, RowData(codes, order.label_start, channel_of, weights, state, multiplicity))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuboost._boosting.criteria import TIE, Criterion
+from gpuboost._boosting.criteria import TIE, Criterion, gains
 from gpuboost._boosting.grow import GrownTree, TreeGrower
 from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._boosting.split import SplitSearch
@@ -106,15 +106,13 @@ def _write_splits(
     criterion: Criterion,
 ) -> None:
     feature, _, high, side = splits.T
-    total = left + right
     # Where training saw no missing value, it will join the heavier side.
     left_is_heavier = criterion.weight(np, left)[:, 0] >= criterion.weight(np, right)[:, 0] - TIE
     nodes["feature"][node] = feature
     nodes["threshold"][node] = bins.edge_of(feature, high)
     nodes["is_category"][node] = bins.is_categorical[feature]
     nodes["missing_left"][node] = np.where(side == MISSING_UNSEEN, left_is_heavier, side == MISSING_LEFT)
-    split_and_whole = criterion.score(np, np.concatenate([left, 0 * left], axis=2), total)
-    nodes["gain"][node] = np.maximum(split_and_whole[:, 0] - split_and_whole[:, 1], 0)
+    nodes["gain"][node] = gains(criterion, left[:, :, 0], right[:, :, 0])
 
 
 def _by_tree(nodes: dict[str, np.ndarray], tree_of_node: np.ndarray) -> Forest:

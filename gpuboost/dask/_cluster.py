@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 import dask
 import distributed
 from dask.utils import parse_timedelta
@@ -133,11 +134,11 @@ class Shards:
 
     def ask(self, function: Callable[..., list], *arguments: Any) -> list[Any]:
         """Return the lists `function(shard, *arguments)` of all shards, joined; it must change nothing."""
-        return self._call(pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL))
+        return self._call(cloudpickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL))
 
     def change(self, function: Callable[..., list], *arguments: Any) -> list[Any]:
         """Like `ask`, for a function that changes the shards: a rebuilt one will get the call again."""
-        message = pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL)
+        message = cloudpickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL)
         answers = self._call(message)
         self._log.append(message)
         return answers

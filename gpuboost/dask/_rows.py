@@ -108,9 +108,9 @@ def _prepare(
 def _store(shard: Shard, plan: RowPlan, bins: Bins) -> list[tuple[int, int]]:
     if not (samples := list(shard.samples[GIVEN].values())):
         return []
-    if (resumed := plan.start_weights) is not None:
+    if (resumed := plan.exponents_of) is not None:
         plan = replace(
-            plan, start_weights=lambda _: np.concatenate([resumed(each) for each in samples], axis=1)
+            plan, exponents_of=lambda _: np.concatenate([resumed(each) for each in samples], axis=1)
         )
     backend, order = shard.binner.backend, shard.binner.order
     with backend.activated():
@@ -129,7 +129,7 @@ def _on_rows(shard: Shard, primitive: str, *arguments: Any) -> list[Any]:
         on_device = map_arrays(xp.asarray, arguments)
         if primitive == "reweight":  # only the change travels, not the histogram
             change = xp.zeros(arguments[-1], dtype=xp.int64)
-            answer: Any = change, shard.rows.reweight(*on_device[:-1], change)
+            answer: Any = change, shard.rows.reweight(on_device[0], on_device[1], change)
         else:
             answer = getattr(shard.rows, primitive)(*on_device)
         answer = map_arrays(to_host, answer)

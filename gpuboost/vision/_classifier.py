@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, ClassVar, cast
 
@@ -15,6 +16,7 @@ from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
 from gpuboost.backends import choose_backend
 from gpuboost.classifier import AdaBoostClassifier
+from gpuboost.rules import ClassRule
 from gpuboost.vision._transformer import HaarFeatures
 from gpuboost.vision._window import DescribesFeatures, check_memory
 
@@ -71,8 +73,10 @@ class HaarClassifier(DescribesFeatures, AdaBoostClassifier):
         normalize: bool = False,
         n_estimators: int = 50,
         learning_rate: float = 1.0,
-        algorithm: str = "auto",
+        algorithm: str | ClassRule = "auto",
+        weighting: str | Callable = "exponential",
         max_depth: int | None = 1,
+        max_leaf_nodes: int | None = None,
         min_samples_leaf: int | float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,

@@ -40,6 +40,7 @@ def work_per_round(model, X, y, **validation):
         ("SAMME.R", {"max_depth": 2, "min_samples_leaf": 3}),
         ("MH", {}),
         ("MH", {"max_depth": 5, "max_features": 2, "max_bins": 16}),
+        ("GENTLE", {"weighting": "logistic"}),
         ("R2", {"max_depth": 3}),
     ],
 )

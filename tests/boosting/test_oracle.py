@@ -6,7 +6,7 @@ import numpy as np
 import oracle
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle_cases import ALGORITHMS, booster, problem, splits_of
+from oracle_cases import ALGORITHMS, CLASSIFIERS, booster, problem, splits_of
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris, load_wine
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuboost.BoostingWarning")
@@ -15,7 +15,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::gpuboost.BoostingWarning")
 def run_oracle(X, y, weight, algorithm, settings):
     shape = (settings.get(name, 1) for name in ("max_depth", "min_samples_leaf"))
     categorical = settings.get("categorical_features") or ()
-    trees = oracle.Trees(X, *shape, categorical, settings.get("min_weight_fraction_leaf", 0))
+    trees = oracle.Trees(
+        X, *shape, categorical, settings.get("min_weight_fraction_leaf", 0), settings.get("max_leaf_nodes")
+    )
     common = settings["n_estimators"], settings.get("learning_rate", 1.0), weight
     if algorithm == "R2":
         return oracle.boost_values(trees, y, settings["loss"], *common)
@@ -23,7 +25,9 @@ def run_oracle(X, y, weight, algorithm, settings):
     if criterion == "auto":
         is_textbook = algorithm == "SAMME" and y.max() == 1 and trees.max_depth == 1
         criterion = "Z" if algorithm == "MH" else "error" if is_textbook else "gini"
-    return oracle.boost_classes(trees, y, algorithm, criterion, *common)
+    return oracle.boost_classes(
+        trees, y, algorithm, criterion, *common, settings.get("weighting", "exponential")
+    )
 
 
 def check(X, y, weight, algorithm, settings, expected):
@@ -58,8 +62,8 @@ def check(X, y, weight, algorithm, settings, expected):
 
 
 @cache
-def random_case(seed):
-    rng, algorithm = np.random.default_rng(seed), ALGORITHMS[seed % 4]
+def random_case(seed, algorithm, **fixed):
+    rng = np.random.default_rng(seed)
 
     def pick(*options):
         return options[rng.integers(len(options))]
@@ -78,19 +82,33 @@ def random_case(seed):
         settings |= {"loss": pick("linear", "square", "exponential"), "aggregate": pick("median", "mean")}
     else:
         settings["criterion"] = pick("auto", "auto", "error", "gini", "entropy")
-    case = X, y, pick(None, rng.uniform(0.1, 2, len(y))), algorithm, settings
+    case = X, y, pick(None, rng.uniform(0.1, 2, len(y))), algorithm, settings | fixed
     return *case, run_oracle(*case)
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_random_problems(backend, seed):
-    check(*random_case(seed))
+    check(*random_case(seed, ALGORITHMS[seed % len(ALGORITHMS)]))
+
+
+@pytest.mark.parametrize("weighting", ["logistic", "mada"])
+@pytest.mark.parametrize("seed", range(40, 48))
+def test_weightings(backend, seed, weighting):
+    check(*random_case(seed, CLASSIFIERS[seed % len(CLASSIFIERS)], weighting=weighting))
+
+
+@pytest.mark.parametrize("seed", range(50, 70))
+def test_best_first_growth(backend, seed):
+    limits = {"max_depth": 5 - seed % 3 // 2 * 2, "max_leaf_nodes": 2 + seed % 7}
+    check(*random_case(seed, ALGORITHMS[seed % len(ALGORITHMS)], **limits))
 
 
 REAL_CASES = [
     (load_breast_cancer, "SAMME", {"n_estimators": 12}),
     (load_iris, "SAMME", {"n_estimators": 15}),
     (load_iris, "SAMME.R", {"n_estimators": 8, "learning_rate": 0.5}),
+    (load_wine, "GENTLE", {"n_estimators": 6, "weighting": "logistic"}),
+    (load_breast_cancer, "GENTLE", {"n_estimators": 4, "max_depth": 4, "max_leaf_nodes": 6}),
     (load_wine, "MH", {"n_estimators": 8}),
     (load_wine, "SAMME", {"n_estimators": 4, "max_depth": 3, "criterion": "entropy"}),
     (load_diabetes, "R2", {"n_estimators": 4, "max_depth": 2, "loss": "linear", "aggregate": "median"}),

@@ -34,6 +34,10 @@ def _no_compiler(use_backend):
 @parametrize_with_checks(
     [
         *(AdaBoostClassifier(algorithm=algorithm, n_estimators=5) for algorithm in CLASSIFIERS),
+        AdaBoostClassifier(weighting="logistic", n_estimators=5),
+        AdaBoostClassifier(weighting="mada", algorithm="SAMME", n_estimators=5),
+        AdaBoostClassifier(max_leaf_nodes=3, max_depth=None, n_estimators=5),
+        AdaBoostRegressor(max_leaf_nodes=5, n_estimators=5),
         AdaBoostRegressor(n_estimators=5),
         DecisionStump(),
     ]

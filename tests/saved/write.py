@@ -42,6 +42,7 @@ def fit_models():
         "mh": AdaBoostClassifier(**few).fit(X[:30], three[:30], X_val=X[30:], y_val=three[30:]),
         "median": AdaBoostRegressor(max_depth=2, keep_best=False, **few).fit(X, score),
         "mean": AdaBoostRegressor(max_depth=2, aggregate="mean", loss="square", **few).fit(X, score),
+        "gentle": AdaBoostClassifier(algorithm="GENTLE", weighting="mada", **few).fit(X, three),
         "stump": DecisionStump().fit(X, two),
         "haar": HaarClassifier(normalize=True, **few).fit(inputs("haar"), two),
     }

@@ -5,7 +5,7 @@ import scipy.sparse
 
 from gpuboost import AdaBoostClassifier, AdaBoostRegressor
 
-ALGORITHMS = ["discrete", "SAMME", "SAMME.R", "MH", "R2"]
+ALGORITHMS = ["discrete", "SAMME", "SAMME.R", "MH", "GENTLE", "R2"]
 # A kind of problem -> the estimator's parameters.
 KINDS = {
     "stumps": {},

@@ -20,6 +20,7 @@ class Node:
     is_category: bool = False
     missing_left: bool = False
     children: tuple = ()
+    gain: float = 0.0
 
     def predict(self, X):
         values = np.tile(self.value, (len(X), 1))
@@ -50,6 +51,7 @@ class Trees:
     min_samples_leaf: int = 1
     categorical: tuple = ()
     min_weight_fraction_leaf: float = 0.0
+    max_leaf_nodes: int | None = None
 
     def __post_init__(self):
         self.tests = []  # in the order that breaks ties
@@ -62,6 +64,8 @@ class Trees:
 
     def grow(self, task):
         tree = self._node(task, np.ones(len(self.X), dtype=bool), 0)
+        if self.max_leaf_nodes:
+            cut_back(tree, self.max_leaf_nodes, task)
         is_constant = not np.ptp(tree.predict(self.X), axis=0).any()
         return Node(tree.predict(self.X[:1])[0]) if is_constant else tree
 
@@ -95,7 +99,31 @@ class Trees:
         if not np.isnan(self.X[rows, feature]).any():  # a missing value will join the heavier half
             missing_left = bool(task.weights[halves[0]].sum() >= task.weights[halves[1]].sum() - TIE)
         children = tuple(self._node(task, half, depth + 1) for half in halves)
-        return Node(leaf.value, feature, threshold, is_category, missing_left, children)
+        return Node(
+            leaf.value, feature, threshold, is_category, missing_left, children, task.cost(rows) - least
+        )
+
+
+def cut_back(tree, n_leaves, task):
+    """Leave what best-first growth would: split the leaf that gains most, the oldest among equals."""
+    leaves = [tree]
+    while len(leaves) < n_leaves and (gains := [leaf.gain for leaf in leaves if leaf.children]):
+        least = max(gains) - task.tolerance(max(gains))
+        place = next(k for k, leaf in enumerate(leaves) if leaf.children and leaf.gain >= least)
+        leaves += leaves.pop(place).children
+    for leaf in leaves:
+        leaf.children = ()
+
+
+WEIGHTINGS = {
+    "exponential": lambda margins: np.exp(-margins),
+    "logistic": lambda margins: 1 / (1 + np.exp(margins)),
+    "mada": lambda margins: np.minimum(1, np.exp(-margins)),
+}
+
+
+def is_per_label(algorithm, n_classes):
+    return algorithm == "MH" or (algorithm == "GENTLE" and n_classes > 2)
 
 
 def _entropy(mass):
@@ -115,7 +143,7 @@ class ClassTask:
 
     def __init__(self, algorithm, criterion, own, weights):
         self.algorithm, self.impurity, self.weights = algorithm, IMPURITIES[criterion], weights
-        if algorithm == "MH":
+        if is_per_label(algorithm, own.shape[1]):
             self.mass = np.stack([weights * ~own, weights * own], axis=2)
         else:
             self.mass = (weights * own)[:, None, :]
@@ -136,6 +164,9 @@ class ClassTask:
         mass = self.mass[rows].sum(axis=0)
         if self.algorithm == "MH":
             return np.log((mass[:, 1] + MH_SMOOTHING) / (mass[:, 0] + MH_SMOOTHING)) / 2
+        if self.algorithm == "GENTLE":
+            mean = (mass[:, 1] - mass[:, 0]) / mass.sum(axis=1)
+            return mean if len(mean) > 1 else np.array([-mean[0], mean[0]])
         n_classes = mass.shape[1]
         if self.algorithm == "SAMME":
             return np.eye(n_classes)[np.argmax((mass[0] >= mass.max() - TIE) & (mass[0] > 0))]
@@ -205,32 +236,38 @@ def weighted_median(values, weights):
     raise ValueError("no values")
 
 
-def boost_classes(trees, y, algorithm, criterion, n_rounds, learning_rate=1.0, sample_weight=None):
-    """SAMME and SAMME.R (Zhu, Rosset, Zou and Hastie), and real AdaBoost.MH (Schapire and Singer)."""
+def boost_classes(
+    trees, y, algorithm, criterion, n_rounds, learning_rate=1.0, sample_weight=None, weighting="exponential"
+):
+    """Gentle AdaBoost (Friedman, Hastie and Tibshirani),
+    SAMME and SAMME.R (Zhu, Rosset, Zou and Hastie), and real AdaBoost.MH (Schapire and Singer)."""
     ensemble, n_classes = Ensemble(), y.max() + 1
     own = y[:, None] == np.arange(n_classes)
-    weights = np.ones((len(y), n_classes if algorithm == "MH" else 1))
+    per_label = is_per_label(algorithm, n_classes)
+    weights = np.ones((len(y), n_classes if per_label else 1))
     weights *= 1.0 if sample_weight is None else sample_weight[:, None]
     weights /= weights.sum()
+    start, margins = weights, np.zeros(weights.shape)
     for _ in range(n_rounds):
         tree = trees.grow(ClassTask(algorithm, criterion, own, weights))
         h = tree.predict(trees.X)
-        wrong = (h > 0) != own if algorithm == "MH" else (h.argmax(axis=1) != y)[:, None]
+        wrong = (h > 0) != own if per_label else (h.argmax(axis=1) != y)[:, None]
         if not wrong.any():
             return ensemble.stopped("perfect_fit")
         error = weights[wrong].sum()
         if algorithm == "SAMME":
             weight = learning_rate * (np.log((1 - error) / error) + np.log(n_classes - 1))
-            exponent, fails = wrong, error >= 1 - 1 / n_classes - TIE
+            exponent, fails = wrong - (1 - 1 / n_classes), error >= 1 - 1 / n_classes - TIE
         else:
-            if algorithm == "MH":
+            if per_label:
                 exponent = -np.where(own, 1, -1) * h
             else:
                 exponent = -(np.where(own, 1, -1 / (n_classes - 1)) * h).sum(axis=1)[:, None] / n_classes
             weight, fails = learning_rate, (weights * np.exp(exponent)).sum() >= 1 - TIE
         if fails:
             return ensemble.stopped("no_better_than_chance")
-        weights = weights * np.exp(weight * exponent)
+        margins -= weight * exponent
+        weights = start * WEIGHTINGS[weighting](margins)
         weights /= weights.sum()
         ensemble.add(tree, error, weight, weights.sum(axis=1))
     return ensemble

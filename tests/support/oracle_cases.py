@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuboost import AdaBoostClassifier, AdaBoostRegressor
 
-CLASSIFIERS = ["SAMME", "SAMME.R", "MH"]
+CLASSIFIERS = ["SAMME", "SAMME.R", "MH", "GENTLE"]
 ALGORITHMS = [*CLASSIFIERS, "R2"]
 
 every_classifier = pytest.mark.parametrize("algorithm", CLASSIFIERS)
