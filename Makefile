@@ -4,8 +4,11 @@ PYTHON ?= python3
 CUDA ?= 13
 WORKERS ?= 2
 ARGS ?=
+SOFTGPU ?= ../shared/softgpu/run
 
 GPU_VENV = .venv-cuda$(CUDA)
+# Later releases of PyTorch need CUDA 13's bindings, which CuPy for CUDA 12 cannot use.
+TORCH = $(if $(filter 12,$(CUDA)),"torch<2.10",torch)
 
 # $(call install,EXTRAS): make the target's environment, and install the project into it.
 define install
@@ -19,10 +22,13 @@ $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --prefer-bin
 	|| echo "Continuing without those packages: $(2)."
 endef
 
-.PHONY: demo test lint bench gpu clean
+.PHONY: demo test lint softgpu bench gpu clean
 
-demo: .venv-demo/installed
-	.venv-demo/bin/python examples/mnist.py $(ARGS)
+# A demo on a GPU needs CuPy.
+DEMO_VENV = .venv-demo$(if $(findstring cuda,$(ARGS)),-cuda$(CUDA))
+
+demo: $(DEMO_VENV)/installed
+	$(DEMO_VENV)/bin/python examples/mnist.py $(ARGS)
 
 test: .venv-test/installed
 	.venv-test/bin/python -m pytest -n $(WORKERS) $(ARGS)
@@ -33,6 +39,9 @@ lint: .venv-test/installed
 	.venv-test/bin/mypy gpuboost
 	.venv-test/bin/lint-imports --no-cache
 
+softgpu: .venv-test/installed
+	SOFTGPU_DEVICES=2 $(SOFTGPU) .venv-test/bin/python -m pytest -n $(WORKERS) --gpu -m "gpu and not huge" $(ARGS)
+
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m bench $(ARGS)
 
@@ -41,18 +50,22 @@ gpu: $(GPU_VENV)/installed
 	$(GPU_VENV)/bin/python -m bench --device cuda $(ARGS)
 
 clean:
-	rm -rf .venv-demo .venv-test .venv-bench .venv-cuda12 .venv-cuda13 build dist gpuboost.egg-info
+	rm -rf .venv-demo* .venv-test .venv-bench .venv-cuda12 .venv-cuda13 build dist gpuboost.egg-info
 
 .venv-demo/installed: pyproject.toml
 	$(call install,demo)
 	touch $@
 
-# CuPy and NVRTC compile the CUDA kernels without a device.
-KERNEL_COMPILER = "cupy-cuda13x>=14.1" "nvidia-cuda-nvrtc==13.*" "nvidia-cuda-runtime==13.*"
+.venv-demo-cuda$(CUDA)/installed: pyproject.toml
+	$(call install,demo cuda$(CUDA))
+	touch $@
+
+# All that a software device needs.
+KERNEL_COMPILER = "cupy-cuda13x>=14.3" "nvidia-cuda-nvrtc==13.*" "nvidia-cuda-runtime==13.*"
 
 .venv-test/installed: pyproject.toml
 	$(call install,test lint)
-	$(call try-install,$(KERNEL_COMPILER),the kernel compile checks will be skipped)
+	$(call try-install,$(KERNEL_COMPILER),the GPU tests cannot run)
 	touch $@
 
 .venv-bench/installed: pyproject.toml
@@ -61,6 +74,6 @@ KERNEL_COMPILER = "cupy-cuda13x>=14.1" "nvidia-cuda-nvrtc==13.*" "nvidia-cuda-ru
 
 $(GPU_VENV)/installed: pyproject.toml
 	$(call install,cuda$(CUDA) test bench)
-	$(call try-install,torch,the PyTorch tests will be skipped)
+	$(call try-install,$(TORCH),the PyTorch tests will be skipped)
 	$(call try-install,py-boost,the benchmarks will run without Py-Boost)
 	touch $@

@@ -61,13 +61,6 @@ class RealRule(ClassRule):
     def exponents(self, xp: Namespace, votes: Array) -> Array:
         return xp.concat([votes, -votes], axis=1) if self.per_label else votes / (1 - self.n_classes)
 
-    def leads(self, outputs: np.ndarray) -> np.ndarray:
-        return np.ptp(outputs, axis=1)
-
-    def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
-        least_lead = np.diff(np.sort(outputs, axis=1)[:, -2:], axis=1).min()
-        return max(self.learning_rate, earlier_spread * (1 + 1e-6) / max(least_lead, TIE))
-
 
 class SammeR(RealRule):
     """SAMME.R (Zhu, Rosset, Zou and Hastie, 2006)."""

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuboost._arrays import Array, Namespace, elementwise, namespace_of, to_host
-from gpuboost._boosting.criteria import CLASS_SCORES, ClassCriterion
+from gpuboost._boosting.criteria import CLASS_SCORES, TIE, ClassCriterion
 from gpuboost._boosting.rule import LARGEST_EXPONENT, Leaves, Losses, Rule, Verdict
 from gpuboost._boosting.weighting import WEIGHTINGS, MarginWeights, Weighting, weights_at
 from gpuboost._boosting.weights import ClassWeights, Weights, weigh
@@ -156,6 +156,13 @@ class ClassRule(Rule):
                 "" if self._weight_function is None else ", or weighting NaN, infinity or a negative weight"
             )
             raise ValueError(f"{self.name}.exponents returned NaN{others}.")
+
+    def leads(self, outputs: np.ndarray) -> np.ndarray:
+        return np.ptp(outputs, axis=1)
+
+    def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
+        least_lead = np.diff(np.sort(outputs, axis=1)[:, -2:], axis=1).min()
+        return max(self.learning_rate, earlier_spread * (1 + 1e-6) / max(least_lead, TIE))
 
     def factors(self, xp: Namespace, votes: Array) -> Array:
         """Return the exponentials of `exponents`, kept finite."""

@@ -29,4 +29,4 @@ class AbsentCode(ClassRule):
             "and fit with warm_start=True, or keep the model with pickle."
         )
 
-    outputs = judge = exponents = perfect_weight = __call__
+    outputs = judge = exponents = __call__

@@ -136,7 +136,8 @@ y = X.sum(axis=1) % 7 // 3
 own = dict(algorithm=Timid(), weighting=lambda xp, m: 1 / (1 + xp.exp(m)), max_leaf_nodes=4, max_depth=None)
 with Client(processes=False, dashboard_address=None):
     model = gpuboost.dask.AdaBoostClassifier(n_estimators=4, **own).fit(da.from_array(X, (70, -1)), y)
-np.testing.assert_allclose(model.votes(X), gpuboost.AdaBoostClassifier(n_estimators=4, **own).fit(X, y).votes(X))
+local = gpuboost.AdaBoostClassifier(n_estimators=4, **own).fit(X, y)
+np.testing.assert_allclose(model.votes(X), local.votes(X))
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -180,9 +181,10 @@ def test_a_faulty_weighting_is_named(backend, weighting):
 
 
 def test_a_fit_ends_when_no_weight_is_left(backend):
-    X = np.arange(12.0)[:, None]
-    y = X[:, 0] // 4 == 1
-    model = AdaBoostClassifier(n_estimators=99, weighting=lambda xp, m: xp.maximum(1.0 - m, 0.0)).fit(X, y)
+    X = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+    y = X.all(axis=1)
+    model = booster("GENTLE", n_estimators=99, learning_rate=0.3, weighting=lambda xp, m: m < 0.1).fit(X, y)
+    assert model.estimator_errors_.min() > 0
     assert (model.stop_reason_, model.score(X, y)) == ("perfect_fit", 1)
     assert np.isfinite(model.predict_log_proba(X)).all()
 

@@ -6,8 +6,6 @@ from oracle_cases import booster, every_algorithm, problem
 from sklearn.exceptions import NotFittedError
 
 from gpuboost import AdaBoostClassifier, AdaBoostRegressor
-from gpuboost._binning import binner
-from gpuboost._training import sample
 from gpuboost.backends.portable import Backend
 
 X, y = problem("SAMME", n_rows=30)
@@ -107,7 +105,7 @@ def test_validation_rows_need_a_class_with_weight():
 
 
 def test_too_many_values_for_every_midpoint(monkeypatch):
-    monkeypatch.setattr(binner, "MAX_BINS", 20)
+    monkeypatch.setattr("gpuboost._binning.plan.MAX_BINS", 20)
     with pytest.raises(ValueError, match="30 distinct values and the limit is 19; set max_bins"):
         AdaBoostClassifier(max_bins=None).fit(X, y)
 
@@ -121,7 +119,7 @@ def test_mh_too_large_for_memory_names_samme(monkeypatch):
 
 @every_algorithm
 def test_histograms_too_large_for_memory(monkeypatch, algorithm):
-    monkeypatch.setattr(sample, "_BYTES_ALWAYS_FREE", 0)
+    monkeypatch.setattr("gpuboost.backends.base._BYTES_ALWAYS_FREE", 0)
     monkeypatch.setattr(Backend, "free_bytes", lambda self: 2000)
     with pytest.raises(MemoryError, match=r"needs at least.*Use fewer rows"):
         booster(algorithm).fit(X, y)

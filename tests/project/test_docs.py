@@ -52,4 +52,6 @@ def test_links_lead_to_files(page):
 def test_the_reference_names_every_parameter():
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     parameters = gpuboost.AdaBoostClassifier().get_params() | gpuboost.AdaBoostRegressor().get_params()
-    assert [name for name in [*parameters, *gpuboost.__all__] if f"`{name}" not in reference] == []
+    assert [
+        name for name in [*parameters, *gpuboost.__all__] if not re.search(rf"`(gpuboost.)?{name}", reference)
+    ] == []

@@ -65,6 +65,9 @@ def test_every_kind_comes_back_exactly(kind, models, round_trip):
     assert results(twin, inputs(kind)) == results(model, inputs(kind))
     before, after = model._model.__getstate__(), twin._model.__getstate__()
     np.testing.assert_equal(asdict(after.pop("learners")), asdict(before.pop("learners")))
+    assert (
+        len({(type(rule), *rule.identity.values()) for rule in (after.pop("rule"), before.pop("rule"))}) == 1
+    )
     np.testing.assert_equal(after, before)
 
 
@@ -206,8 +209,8 @@ def test_pickles_name_no_private_module(kind, models):
 
 def test_a_newer_pickle_is_refused(models):
     state = models["stump"].__getstate__()
-    with pytest.raises(ValueError, match="format version 2"):
-        DecisionStump().__setstate__(state | {"_saved_model": (2, "another layout")})
+    with pytest.raises(ValueError, match="format version 99"):
+        DecisionStump().__setstate__(state | {"_saved_model": (99, "another layout")})
 
 
 @pytest.mark.parametrize("algorithm", ["SAMME", "MH"])

@@ -75,7 +75,7 @@ def test_every_truncation_and_flipped_byte_is_refused(load_bytes):
     [
         (lambda raw: raw + b"\n", "damaged"),
         (lambda raw: pickle.dumps([1]), "open a pickle with pickle"),
-        (lambda raw: seal(*split(raw), version=2), "format version 2.*newer gpuboost"),
+        (lambda raw: seal(*split(raw), version=99), "format version 99.*newer gpuboost"),
         (lambda raw: seal(b"[" * 100_000, b""), "damaged"),
         (lambda raw: seal(b"9" * 100_000, b""), "damaged"),
         (lambda raw: seal(split(raw)[0], split(raw)[1] + b"more"), "after the last array"),

@@ -290,7 +290,7 @@ def test_a_failed_refit_leaves_the_old_model_whole(monkeypatch):
 @every_classifier
 def test_a_fit_stops_when_nothing_is_left_to_learn(backend, algorithm):
     model = booster(algorithm).fit([[0]] * 3 + [[1]] * 3, [0, 0, 1, 1, 1, 0])
-    n_rounds = 2 if algorithm == "SAMME.R" else 1  # its second round takes what smoothing left
+    n_rounds = 2 if algorithm in ("SAMME.R", "GENTLE") else 1  # the second takes what a short step left
     assert (len(model), model.stop_reason_) == (n_rounds, "no_better_than_chance")
 
 

@@ -33,7 +33,7 @@ def tree_for(algorithm, **settings):
 
 
 @pytest.mark.parametrize(
-    "learner", [LinearSVC(), GaussianNB(), DecisionTreeClassifier(max_leaf_nodes=3)], ids=repr
+    "learner", [LinearSVC(), GaussianNB(), DecisionTreeClassifier(max_depth=2, ccp_alpha=1e-9)], ids=repr
 )
 def test_samme_on_any_learner_is_scikit_learns(learner):
     X, y = problem("SAMME", n_rows=200)
@@ -114,7 +114,6 @@ def test_a_supported_tree_runs_on_the_built_in_learner(algorithm):
     [
         {"splitter": "random"},
         {"min_samples_split": 30},
-        {"max_leaf_nodes": 3},
         {"min_impurity_decrease": 0.01},
         {"class_weight": "balanced"},
         {"ccp_alpha": 0.01},
