@@ -97,7 +97,7 @@ def main() -> int:
         report.heading(suite)
         for name in cases:
             run(name, CASES[name], settings, report)
-    report.rank("doors")
+    report.rank("calls")
     report.summarise(time.perf_counter() - start)
     return 1 if report.unfinished["failed"] else 0
 

@@ -93,8 +93,8 @@ def fitted(library: Library, source: Source, shape: Shape) -> tuple[Any, float]:
     return model, contender.score(model)
 
 
-def exhausted(door: Callable[[Any], Any], X: Any) -> None:
-    result = door(X)
+def exhausted(predictor: Callable[[Any], Any], X: Any) -> None:
+    result = predictor(X)
     if isinstance(result, Iterator):
         deque(result, maxlen=0)
 
@@ -130,10 +130,10 @@ class Call:
 
     def contender(self, library: Library, data: Dataset) -> Contender | None:
         model, score = fitted(library, self.source, self.shape)
-        door = library.door(model, self.call)
-        if door is None:
+        predictor = library.predictor(model, self.call)
+        if predictor is None:
             return None
         X = first_rows(library.placed(data).X, library.settings.scaled(self.rows))
         peer = not isinstance(library, Ours)
-        warm_up = partial(exhausted, door, X[:WARM_UP_ROWS]) if peer else None
-        return Contender(library.name, partial(exhausted, door, X), warm_up, lambda _: score, peer)
+        warm_up = partial(exhausted, predictor, X[:WARM_UP_ROWS]) if peer else None
+        return Contender(library.name, partial(exhausted, predictor, X), warm_up, lambda _: score, peer)

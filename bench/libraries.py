@@ -82,7 +82,7 @@ class Library:
     def predict_after(self, model: Any, X: Any, rounds: int) -> Any:
         return next(islice(model.staged_predict(X), rounds - 1, None))
 
-    def door(self, model: Any, call: str) -> Predictor | None:
+    def predictor(self, model: Any, call: str) -> Predictor | None:
         """Return the fastest documented way to get what the method `call` gives, if there is one."""
         return getattr(model, call, None)
 
@@ -105,12 +105,12 @@ class Ours(Library):
     def options(self) -> dict[str, Any]:
         return {"device": self.settings.device, "n_jobs": self.settings.threads, "verbose": False}
 
-    def door(self, model: Any, call: str) -> Predictor | None:
+    def predictor(self, model: Any, call: str) -> Predictor | None:
         if call == "shap_values":
             from gpuboost.explain import shap_values
 
             return lambda X: shap_values(model, X)
-        return super().door(model, call)
+        return super().predictor(model, call)
 
     def save_and_load(self, model: Any, folder: Path) -> Any:
         model.save(folder / "model.gpuboost")
@@ -128,11 +128,13 @@ def booster_options(settings: Settings, data: Dataset, shape: Shape) -> dict[str
     }
 
 
-def native_door(call: str, scores: Predictor, probabilities: Predictor, shap: Predictor) -> Predictor | None:
+def native_predictor(
+    call: str, scores: Predictor, probabilities: Predictor, shap: Predictor
+) -> Predictor | None:
     """Pick a booster's low-level call. It gives scores in place of labels, which spares it some work."""
-    doors = dict.fromkeys(["predict", "decision_function", "votes"], scores)
-    doors |= dict.fromkeys(["predict_proba", "predict_log_proba"], probabilities)
-    return (doors | {"shap_values": shap}).get(call)
+    by_call = dict.fromkeys(["predict", "decision_function", "votes"], scores)
+    by_call |= dict.fromkeys(["predict_proba", "predict_log_proba"], probabilities)
+    return (by_call | {"shap_values": shap}).get(call)
 
 
 class XGBoost(Library):
@@ -165,11 +167,11 @@ class XGBoost(Library):
     def predict_after(self, model: Any, X: Any, rounds: int) -> Any:
         return model.predict(X, iteration_range=(0, rounds))
 
-    def door(self, model: Any, call: str) -> Predictor | None:
+    def predictor(self, model: Any, call: str) -> Predictor | None:
         from xgboost import DMatrix
 
         booster = model.get_booster()
-        return native_door(
+        return native_predictor(
             call,
             scores=lambda X: booster.inplace_predict(X, predict_type="margin", validate_features=False),
             probabilities=lambda X: booster.inplace_predict(X, validate_features=False),
@@ -211,9 +213,9 @@ class LightGBM(Library):
     def predict_after(self, model: Any, X: Any, rounds: int) -> Any:
         return model.predict(X, num_iteration=rounds)
 
-    def door(self, model: Any, call: str) -> Predictor | None:
+    def predictor(self, model: Any, call: str) -> Predictor | None:
         booster = model.booster_
-        return native_door(
+        return native_predictor(
             call,
             scores=lambda X: booster.predict(X, raw_score=True),
             probabilities=booster.predict,
@@ -279,7 +281,7 @@ class PyBoost(Library):
             return outputs.argmax(axis=1)
         return outputs[:, 0] > 0.5 if n_classes else outputs[:, 0]
 
-    def door(self, model: Any, call: str) -> Predictor | None:
+    def predictor(self, model: Any, call: str) -> Predictor | None:
         return model[0].predict if call == "predict" else None
 
 

@@ -4,9 +4,9 @@ from bench.results import Case
 from bench.suites import (
     accuracy,
     adaboost,
+    calls,
     cold,
     dask,
-    doors,
     fit,
     gpu,
     haar,
@@ -18,7 +18,7 @@ from bench.suites import (
 
 SUITES = {
     module.__name__.rpartition(".")[2]: module.CASES
-    for module in (fit, adaboost, zhu, accuracy, predict, cold, memory, scaling, haar, doors, dask, gpu)
+    for module in (fit, adaboost, zhu, accuracy, predict, cold, memory, scaling, haar, calls, dask, gpu)
 }
 CASES: dict[str, Case] = {
     f"{suite}/{name}": case for suite, cases in SUITES.items() for name, case in cases.items()
