@@ -18,7 +18,7 @@ from gpuboost._limits import MAX_ROWS
 _BLOCK_CELLS = 1 << 20
 
 
-class ColumnSource:
+class Source:
     """A frame or an array whose columns all have to be read, because any may not be numbers."""
 
     def __init__(self, data: Any) -> None:
@@ -39,34 +39,30 @@ class ColumnSource:
         return ColumnTable([columns[feature] for feature in range(self.n_features)])
 
 
-class DenseSource:
+class DenseSource(Source):
     """A NumPy or CuPy array of real numbers."""
-
-    def __init__(self, values: Any) -> None:
-        self.values = values
-        self.n_rows, self.n_features = values.shape
 
     def features_to_read(self, fitting: bool) -> Iterable[int]:
         if not fitting:
             return ()
-        with on_device_of(self.values):
-            return range(self.n_features) if may_exceed_float64(self.values) else self._empty_features()
+        with on_device_of(self.data):
+            return range(self.n_features) if may_exceed_float64(self.data) else self._empty_features()
 
     def _empty_features(self) -> list[int]:
         """Return the columns that are all NaN. Most are ruled out by their first rows."""
-        if self.values.dtype.kind != "f":
+        if self.data.dtype.kind != "f":
             return []
-        empty, top = np.flatnonzero(np.isnan(to_host(self.values[:1]))), 1
+        empty, top = np.flatnonzero(np.isnan(to_host(self.data[:1]))), 1
         while len(empty) and top < self.n_rows:
             rows = slice(top, top := top + min(8 * top, 1 + _BLOCK_CELLS // len(empty)))
-            empty = empty[np.isnan(to_host(self.values[rows, empty])).all(axis=0)]
+            empty = empty[np.isnan(to_host(self.data[rows, empty])).all(axis=0)]
         return empty.tolist()
 
     def column(self, feature: int, label: str) -> Column:
-        return Column("number", to_host(self.values[:, feature]))
+        return Column("number", to_host(self.data[:, feature]))
 
     def table(self, columns: dict[int, np.ndarray]) -> Table:
-        values = self.values
+        values = self.data
         if isinstance(values, np.ndarray):
             if not columns:
                 return ArrayTable(values)
@@ -79,34 +75,27 @@ class DenseSource:
         return ArrayTable(values, device_of(values))
 
 
-class SparseSource:
-    """A SciPy sparse array or matrix of real numbers."""
-
-    def __init__(self, matrix: Any) -> None:
-        self.matrix = _canonical_csr(matrix)
-        self.n_rows, self.n_features = matrix.shape
+class SparseSource(Source):
+    """A SciPy CSR array of real numbers, in canonical form."""
 
     def features_to_read(self, fitting: bool) -> Iterable[int]:
-        stored = self.matrix.data
+        stored = self.data.data
         if not (fitting and may_exceed_float64(stored)):
             return ()
         rounded = stored.astype(np.float64)
         at_risk = rounded != stored if stored.dtype.kind == "f" else np.abs(rounded) >= EXACT_INTEGERS
-        return np.unique(self.matrix.indices[at_risk]).tolist()
+        return np.unique(self.data.indices[at_risk]).tolist()
 
     def column(self, feature: int, label: str) -> Column:
-        return Column("number", self.matrix[:, [feature]].toarray().ravel())
+        return Column("number", self.data[:, [feature]].toarray().ravel())
 
     def table(self, columns: dict[int, np.ndarray]) -> Table:
         if not columns:
-            return SparseTable(self.matrix)
+            return SparseTable(self.data)
         appended = [scipy.sparse.csr_array(column[:, None]) for column in columns.values()]
         order = np.arange(self.n_features)
         order[list(columns)] = self.n_features + np.arange(len(columns))
-        return SparseTable(_canonical_csr(scipy.sparse.hstack([self.matrix, *appended], "csr")[:, order]))
-
-
-Source = ColumnSource | DenseSource | SparseSource
+        return SparseTable(_canonical_csr(scipy.sparse.hstack([self.data, *appended], "csr")[:, order]))
 
 
 def open_frame(X: Any) -> Any:
@@ -121,7 +110,7 @@ def open_frame(X: Any) -> Any:
 def frame_source(frame: Any) -> Source:
     _check_shape(frame.shape)
     matrix = frame.matrix()
-    return ColumnSource(frame) if matrix is None else array_source(matrix)
+    return Source(frame) if matrix is None else array_source(matrix)
 
 
 def array_source(X: Any) -> Source:
@@ -131,9 +120,9 @@ def array_source(X: Any) -> Source:
         raise ValueError("Complex data not supported: pass the real and imaginary parts of X as columns.")
     _check_shape(values.shape)
     if is_sparse:
-        return SparseSource(values)
+        return SparseSource(_canonical_csr(values))
     is_plain = values.dtype.kind in "biuf" and not isinstance(values, np.ma.MaskedArray)
-    return DenseSource(values) if is_plain else ColumnSource(values)
+    return DenseSource(values) if is_plain else Source(values)
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:

@@ -22,7 +22,7 @@ from gpuboost._inputs.columns import TEMPORAL_KINDS, Column, check_precision, co
 from gpuboost._inputs.read import check_kind, make_table, open_source
 from gpuboost._inputs.schema import Category, Schema
 from gpuboost._inputs.shards import Part, Shard
-from gpuboost._inputs.sources import ColumnSource
+from gpuboost._inputs.sources import Source
 from gpuboost._inputs.spelling import warn_of_twins
 from gpuboost._limits import MAX_CATEGORIES
 
@@ -98,7 +98,7 @@ def _survey_part(
             )
         else:
             check_precision(column, label)
-            if isinstance(part.source, ColumnSource):  # the others' columns are cheap to read again
+            if type(part.source) is Source:  # the others' columns are cheap to read again
                 part.columns[feature] = column
         types[feature] = _Type(column.kind, column.declared, is_categorical, not column.is_all_missing())
     return schema, types
