@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from gpuboost._arrays import to_host
 from gpuboost._binning.plan import BinPlan, Finish, merge_surveys
 from gpuboost._binning.quantiles import quantile_places, whole_mass
-from gpuboost._inputs.shards import GIVEN
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.distinct import Distinct, Survey, merge_equal
 from gpuboost._layout.runs import starts_of
@@ -24,30 +24,25 @@ _Values = tuple[np.ndarray, np.ndarray, np.ndarray]  # of each: its feature, its
 
 def find_bins(shards: Shards, plan: BinPlan) -> Bins:
     """Return the bins of one machine for features with few values, and merged quantiles for the others."""
-    surveys, label_weights = zip(*shards.ask(_survey), strict=True)
+    surveys, label_weights = zip(*shards.ask(Shard.train, _survey), strict=True)
 
     def summarise(features: np.ndarray, from_all_rows: bool, finish: Finish) -> list[Any]:
-        thinned = shards.ask(_thin, features, from_all_rows, np.sum(label_weights, axis=0))
-        feature, value, mass = map(np.concatenate, zip(*thinned, strict=True))
+        thinned = shards.ask(Shard.train, _thin, features, from_all_rows, np.sum(label_weights, axis=0))
+        feature, value, mass = map(np.concatenate, zip(*chain(*thinned), strict=True))
         order, starts = np.lexsort((value, feature)), starts_of(np.bincount(feature)[features])
         return [finish(features, merge_equal(value[order], mass[order], starts), whole_mass(len(features)))]
 
     return plan.bins(merge_surveys(surveys), summarise)
 
 
-def _survey(shard: Shard) -> list[tuple[Survey, np.ndarray]]:
-    if not shard.samples[GIVEN]:
-        return []
-    with shard.binner.backend.activated():
-        return [(shard.binner.survey(), shard.binner.label_weights())]
+def _survey(shard: Shard) -> tuple[Survey, np.ndarray]:
+    return shard.binner.survey(), shard.binner.label_weights()
 
 
 def _thin(
     shard: Shard, features: np.ndarray, from_all_rows: bool, label_weights: np.ndarray
 ) -> list[_Values]:
     """Return fine quantiles of the shard's rows, which are all the values where those are few."""
-    if not shard.samples[GIVEN]:
-        return []
     binner, most = shard.binner, _VALUES_PER_BIN * shard.binner.plan.limit
 
     def thin(chosen: np.ndarray, distinct: Distinct, mass: int) -> _Values:
@@ -57,7 +52,6 @@ def _thin(
         feature = np.repeat(chosen, np.diff(distinct.starts))[places]
         return feature, values.astype(np.float64), np.diff(reached, prepend=0)
 
-    with binner.backend.activated():
-        shares = binner.label_weights() / np.where(label_weights > 0, label_weights, 1)
-        binner.label_mass = shares / np.count_nonzero(label_weights)
-        return binner.summarise(features, from_all_rows, thin)
+    shares = binner.label_weights() / np.where(label_weights > 0, label_weights, 1)
+    binner.label_mass = shares / np.count_nonzero(label_weights)
+    return binner.summarise(features, from_all_rows, thin)

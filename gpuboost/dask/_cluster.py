@@ -20,7 +20,7 @@ from distributed import Client, Future, KilledWorker
 from distributed.core import Status
 from distributed.protocol import to_serialize
 
-from gpuboost.dask._shard import Reply, Shard
+from gpuboost.dask._shard import Shard
 
 _POLL_SECONDS = 0.5  # how often a wait asks the scheduler whether it is in vain
 _STOPPING = (Status.closing, Status.closed, Status.failed)
@@ -166,7 +166,7 @@ class Shards:
         )
         return asyncio.run_coroutine_threadsafe(call, self.client.loop.asyncio_loop)
 
-    def _receive(self, remote: _Remote, reply: concurrent.futures.Future) -> Reply | None:
+    def _receive(self, remote: _Remote, reply: concurrent.futures.Future) -> tuple[int, list] | None:
         """Return what `Shard.run` returned, or None if the shard is gone."""
         while not concurrent.futures.wait([reply], _POLL_SECONDS).done:
             if remote.worker not in self.client.nthreads():
@@ -180,7 +180,7 @@ class Shards:
             raise outcome
         return outcome
 
-    def _recover(self, remote: _Remote, message: bytes) -> Reply:
+    def _recover(self, remote: _Remote, message: bytes) -> tuple[int, list]:
         """Have Dask recompute a shard's partitions, repeat the log on them, and send `message` again."""
         n_tries = 1 + dask.config.get("distributed.scheduler.allowed-failures")
         for _ in range(n_tries):
@@ -191,7 +191,7 @@ class Shards:
             remote.actor, remote.worker, remote.occupier = self._build(idlest, remote.parts)
             if not (replayed := self._receive(remote, self._send(remote, self._log))):
                 continue
-            if replayed.checksum != remote.checksum:
+            if replayed[0] != remote.checksum:
                 raise ShardLostError("recomputing them gave other rows, as unseeded random steps do")
             if answer := self._receive(remote, self._send(remote, [message])):
                 return answer

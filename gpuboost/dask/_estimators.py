@@ -28,6 +28,8 @@ from gpuboost.dask._rows import ShardedSamples
 from gpuboost.dask._scores import by_blocks, tally_parts
 from gpuboost.dask._shard import Shard
 
+_CLIENT = {"client": [Client, None]}
+
 
 def _with_client(ordinary: type[BaseAdaBoost]) -> Any:
     """Return the `__init__` of `ordinary` with one more parameter, in a signature that scikit-learn reads."""
@@ -43,31 +45,20 @@ def _with_client(ordinary: type[BaseAdaBoost]) -> Any:
 
 
 def _lazy(method: Callable[[Any, Any], Any]) -> Any:
-    """Return a prediction method that gives a Dask array for a Dask collection."""
+    """Return a prediction method that gives a Dask array, or one for each stage, for a Dask collection."""
 
     @wraps(method)
     def predict(self: _Sharded, X: Any) -> Any:
         if not is_dask_collection(X):
             return method(self, X)
+        if (name := method.__name__.removeprefix("staged_")) != method.__name__:
+            return (getattr(self.truncate(n_rounds), name)(X) for n_rounds in range(1, len(self) + 1))
         model = self._matching_model(X)
         # Dask already runs a block on each of a worker's threads.
         single = copy.copy(self).set_params(n_jobs=self.n_jobs or 1)
-        return by_blocks(method, single, X, _no_answers(model, method.__name__))
+        return by_blocks(method, single, X, _no_answers(model, name))
 
     return predict
-
-
-def _lazy_stages(method: Callable[[Any, Any], Any]) -> Any:
-    """Return a staged method that yields Dask arrays for a Dask collection."""
-
-    @wraps(method)
-    def stages(self: _Sharded, X: Any) -> Iterator[Any]:
-        if not is_dask_collection(X):
-            return method(self, X)
-        name = method.__name__.removeprefix("staged_")
-        return (getattr(self.truncate(n_rounds), name)(X) for n_rounds in range(1, len(self) + 1))
-
-    return stages
 
 
 def _no_answers(model: Model, method: str) -> np.ndarray:
@@ -89,6 +80,9 @@ class _Sharded(BaseAdaBoost):
 
     _interruptions = (*BaseAdaBoost._interruptions, ShardLostError)
     client: Client | None
+
+    apply = _lazy(BaseAdaBoost.apply)
+    predict = _lazy(BaseAdaBoost.predict)
 
     def fit(
         self,
@@ -189,21 +183,17 @@ class AdaBoostClassifier(_Sharded, classifier.AdaBoostClassifier):
     """
 
     _ordinary = classifier.AdaBoostClassifier
-    _parameter_constraints: ClassVar[dict[str, list]] = _ordinary._parameter_constraints | {
-        "client": [Client, None]
-    }
+    _parameter_constraints: ClassVar[dict[str, list]] = _ordinary._parameter_constraints | _CLIENT
     __init__ = _with_client(_ordinary)
 
-    apply = _lazy(_ordinary.apply)
-    predict = _lazy(_ordinary.predict)
     votes = _lazy(_ordinary.votes)
     decision_function = _lazy(_ordinary.decision_function)
     predict_proba = _lazy(_ordinary.predict_proba)
     predict_log_proba = _lazy(_ordinary.predict_log_proba)
-    staged_predict = _lazy_stages(_ordinary.staged_predict)
-    staged_votes = _lazy_stages(_ordinary.staged_votes)
-    staged_decision_function = _lazy_stages(_ordinary.staged_decision_function)
-    staged_predict_proba = _lazy_stages(_ordinary.staged_predict_proba)
+    staged_predict = _lazy(_ordinary.staged_predict)
+    staged_votes = _lazy(_ordinary.staged_votes)
+    staged_decision_function = _lazy(_ordinary.staged_decision_function)
+    staged_predict_proba = _lazy(_ordinary.staged_predict_proba)
 
 
 class AdaBoostRegressor(_Sharded, regressor.AdaBoostRegressor):
@@ -213,11 +203,7 @@ class AdaBoostRegressor(_Sharded, regressor.AdaBoostRegressor):
     """
 
     _ordinary = regressor.AdaBoostRegressor
-    _parameter_constraints: ClassVar[dict[str, list]] = _ordinary._parameter_constraints | {
-        "client": [Client, None]
-    }
+    _parameter_constraints: ClassVar[dict[str, list]] = _ordinary._parameter_constraints | _CLIENT
     __init__ = _with_client(_ordinary)
 
-    apply = _lazy(_ordinary.apply)
-    predict = _lazy(_ordinary.predict)
-    staged_predict = _lazy_stages(_ordinary.staged_predict)
+    staged_predict = _lazy(_ordinary.staged_predict)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,10 @@ class ShardedSamples:
 
     def rows(self, plan: RowPlan, backend: Backend) -> tuple[Bins, Rows]:
         is_large = type(backend) is not Backend  # the client has sized up the whole fit
-        devices = self.shards.change(_prepare, plan, self.worker_device, self.n_rounds, self.n_jobs, is_large)
+        choice = self.worker_device, self.n_rounds, self.n_jobs, is_large
+        devices = self.shards.change(Shard.train, _prepare, plan, *choice)
         bins = find_bins(self.shards, plan.bins)
-        n_channels, n_additions = zip(*self.shards.change(_store, plan, bins), strict=True)
+        n_channels, n_additions = zip(*self.shards.change(Shard.train, _store, plan, bins), strict=True)
         # The fit counts as one on a GPU if any worker has one.
         return bins, ShardedRows(self.shards, n_channels[0], sum(n_additions), max(devices))
 
@@ -53,23 +55,20 @@ class ShardedRows(Rows):
     device: str
 
     def split(self, parents: Array | None, splits: Array, n_leaves: int) -> Array:
-        return sum(self.shards.change(_on_rows, "split", parents, splits, n_leaves))
+        return sum(self.shards.change(Shard.train, _on_rows, "split", parents, splits, n_leaves))
 
     def histogram(self, plane_of: Array | None, n_planes: int) -> Array:
-        return sum(self.shards.ask(_on_rows, "histogram", plane_of, n_planes))
+        return sum(self.shards.ask(Shard.train, _on_rows, "histogram", plane_of, n_planes))
 
     def reweight(self, factors: Array, scale: Array, histogram: Array) -> Array:
-        changes, squares = zip(
-            *self.shards.change(_on_rows, "reweight", factors, scale, histogram.shape), strict=True
-        )
+        answers = self.shards.change(Shard.train, _on_rows, "reweight", factors, scale, histogram.shape)
+        changes, squares = zip(*answers, strict=True)
         for change in changes:
             histogram += change
         return sum(squares)
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        return [
-            each for answers in self.shards.change(_on_rows, "map", function, *arguments) for each in answers
-        ]
+        return [*chain(*self.shards.change(Shard.train, _on_rows, "map", function, *arguments))]
 
 
 # The rest runs on the workers.
@@ -93,46 +92,37 @@ def _end_to_end(shard: Shard) -> Sample:
 
 def _prepare(
     shard: Shard, plan: RowPlan, device: str, n_rounds: int, n_jobs: int | None, is_large: bool
-) -> list[str]:
-    if not (samples := list(shard.samples[GIVEN].values())):
-        return []
+) -> str:
     if is_large:
         use_compiled_kernels()
+    samples = list(shard.samples[GIVEN].values())
     work = sum(sample.n_entries for sample in samples) * len(plan.rule.channel_of) * n_rounds
-    backend = choose_backend(device, samples[0].device, work, n_jobs)
-    with backend.activated():
-        shard.binner = _end_to_end(shard).binner(plan, backend, [sample.table for sample in samples])
-    return [backend.device]
-
-
-def _store(shard: Shard, plan: RowPlan, bins: Bins) -> list[tuple[int, int]]:
-    if not (samples := list(shard.samples[GIVEN].values())):
-        return []
-    if (resumed := plan.exponents_of) is not None:
-        plan = replace(
-            plan, exponents_of=lambda _: np.concatenate([resumed(each) for each in samples], axis=1)
-        )
-    backend, order = shard.binner.backend, shard.binner.order
-    with backend.activated():
-        shard.rows = _end_to_end(shard).store(plan, backend, order, bins, shard.binner.codes(bins))
-    shard.backend = backend
-    del shard.binner
-    return [(shard.rows.n_channels, shard.rows.n_additions)]
-
-
-def _on_rows(shard: Shard, primitive: str, *arguments: Any) -> list[Any]:
-    """Run a primitive on the shard's device, with arguments and an answer that are on the host."""
-    if shard.rows is None:
-        return []
-    xp = shard.backend.xp
+    shard.backend = choose_backend(device, samples[0].device, work, n_jobs)
     with shard.backend.activated():
-        on_device = map_arrays(xp.asarray, arguments)
-        if primitive == "reweight":  # only the change travels, not the histogram
-            change = xp.zeros(arguments[-1], dtype=xp.int64)
-            answer: Any = change, shard.rows.reweight(on_device[0], on_device[1], change)
-        else:
-            answer = getattr(shard.rows, primitive)(*on_device)
-        answer = map_arrays(to_host, answer)
+        shard.binner = _end_to_end(shard).binner(plan, shard.backend, [sample.table for sample in samples])
+    return shard.backend.device
+
+
+def _store(shard: Shard, plan: RowPlan, bins: Bins) -> tuple[int, int]:
+    if (resumed := plan.exponents_of) is not None:
+        samples = shard.samples[GIVEN].values()
+        plan = replace(plan, exponents_of=lambda _: np.hstack([resumed(each) for each in samples]))
+    order, codes = shard.binner.order, shard.binner.codes(bins)
+    shard.rows = _end_to_end(shard).store(plan, shard.backend, order, bins, codes)
+    del shard.binner
+    return shard.rows.n_channels, shard.rows.n_additions
+
+
+def _on_rows(shard: Shard, primitive: str, *arguments: Any) -> Any:
+    """Run a primitive on the shard's device, with arguments and an answer that are on the host."""
+    xp = shard.backend.xp
+    on_device = map_arrays(xp.asarray, arguments)
+    if primitive == "reweight":  # only the change travels, not the histogram
+        change = xp.zeros(arguments[-1], dtype=xp.int64)
+        answer: Any = change, shard.rows.reweight(on_device[0], on_device[1], change)
+    else:
+        answer = getattr(shard.rows, primitive)(*on_device)
+    answer = map_arrays(to_host, answer)
     if primitive == "split":
         shard.checksum = zlib.crc32(answer.tobytes(), shard.checksum)
-    return [answer]
+    return answer
