@@ -21,13 +21,7 @@ from gpuboost._training.read import read_targets
 from gpuboost.rules import rule_for
 
 
-class _OneTree(FittedEstimator):
-    @property
-    def _tree(self) -> Any:
-        return self._fitted_model().learners
-
-
-class DecisionStump(FittedClassifier, _OneTree):
+class DecisionStump(FittedClassifier):
     """The one split with the least weighted error, searched over every midpoint.
 
     Attributes
@@ -54,17 +48,11 @@ class DecisionStump(FittedClassifier, _OneTree):
 
         def read(device: str, previous: Model | None) -> Job:
             shard = Shard(Part(leave_gpu(X) if device == "cpu" else X, y, sample_weight))
-            reader, classes = (
-                Reader(read_training_tables(shard, "from_dtype")),
-                read_targets(shard, has_classes=True),
-            )
-            start, learner = (
-                Model(rule_for("SAMME", len(classes)), reader, classes),
-                TreeParameters(1, criterion="error"),
-            )
-            return Job(
-                start, shard.samples[GIVEN][0], None, 1, learner, None, device, keeps_failed_first=True
-            )
+            reader = Reader(read_training_tables(shard, "from_dtype"))
+            classes = read_targets(shard, has_classes=True)
+            start, rows = Model(rule_for("SAMME", len(classes)), reader, classes), shard.samples[GIVEN][0]
+            learner = TreeParameters(1, criterion="error")
+            return Job(start, rows, None, 1, learner, None, device, keeps_failed_first=True)
 
         return self._holding(fit_model(read, "auto", None, []))
 
@@ -94,20 +82,24 @@ class DecisionStump(FittedClassifier, _OneTree):
     def missing_goes_left_(self) -> bool:
         return bool(self._tree.missing_left[0])
 
+    @property
+    def _tree(self) -> Any:
+        return self._fitted_model().learners
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True
         return tags
 
 
-class FittedTree(_OneTree):
+class FittedTree(FittedEstimator):
     """One tree of a fitted ensemble."""
 
     def get_depth(self) -> int:
-        return int(self._tree.depth[0])
+        return int(self._fitted_model().forest("get_depth").depth[0])
 
     def get_n_leaves(self) -> int:
-        return int(np.count_nonzero(self._tree.feature == LEAF))
+        return int(np.count_nonzero(self._fitted_model().forest("get_n_leaves").feature == LEAF))
 
 
 class FittedTrees(Sequence):
