@@ -177,7 +177,7 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
     @property
     def history_(self) -> dict[str, np.ndarray]:
         history = super().history_
-        if self._fitted_model().rule.is_discrete:
+        if (rule := self._fitted_model().rule).is_discrete and rule.weighting == "exponential":
             history["error_bound"] = np.cumprod(2 * np.sqrt(history["error"] * (1 - history["error"])))
         return history
 

@@ -28,8 +28,8 @@ def learning_curve(
     """Draw the error after each round on the training rows `X`, and on test rows if there are any.
 
     Two-class SAMME and SAMME.R also get the bound on the training error: the mean exponential loss,
-    which for SAMME at a learning rate of 1 is `history_["error_bound"]`. A regressor's error is the
-    mean squared error.
+    which for SAMME at a learning rate of 1 is `history_["error_bound"]`. Other weightings have no such
+    bound. A regressor's error is the mean squared error.
 
     Examples
     --------
@@ -46,7 +46,8 @@ def learning_curve(
     if X_test is not None:
         curves.append(("test error", _staged_losses(model, X_test, y_test, "_test")[0], "C1-"))
     errors = np.concatenate([curve for _, curve, _ in curves])
-    if fitted.classes is not None and len(fitted.classes) == 2 and not fitted.rule.per_label:
+    is_binary = fitted.classes is not None and len(fitted.classes) == 2
+    if is_binary and not fitted.rule.per_label and fitted.rule.weighting == "exponential":
         curves.append(("bound on the training error", np.minimum(loss, 1), "C7--"))
     ax = _over_rounds(axes_or_new(ax), len(fitted))
     for label, curve, style in curves:

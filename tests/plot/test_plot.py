@@ -185,3 +185,10 @@ def test_a_deep_tree_is_cut_and_its_boxes_stay_apart(own_axes):
     assert [box.count_overlaps(boxes) for box in boxes] == [1] * 15
     with pytest.raises(ValueError, match="one tree"):
         plot.tree(model)
+
+
+def test_another_weighting_has_no_bound_on_the_training_error():
+    X, y = [[0], [1], [2], [3]], [0, 1, 1, 0]
+    model = AdaBoostClassifier(weighting="logistic", n_estimators=3).fit(X, y)
+    assert "error_bound" not in model.history_
+    assert [line.get_label() for line in plot.learning_curve(model, X, y).lines] == ["training error"]
