@@ -29,6 +29,7 @@ from gpuboost._inputs.shards import GIVEN, HELD_OUT, Part, Shard
 from gpuboost._inputs.survey import read_training_tables
 from gpuboost._inputs.tensors import return_like
 from gpuboost._limits import MAX_BINS, MAX_DEPTH
+from gpuboost._training.drawing import LEAST_DEEP
 from gpuboost._training.evaluation import staged_row_weights
 from gpuboost._training.fit import Job, fit_model
 from gpuboost._training.read import (
@@ -72,6 +73,11 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
             StrOptions({"sqrt", "log2"}),
             None,
         ],
+        "subsample": [
+            Interval(Integral, 1, None, closed="left"),
+            Interval(RealNotInt, 0, 1, closed="right"),
+            None,
+        ],
         "max_bins": [Interval(Integral, 2, MAX_BINS, closed="both"), None],
         "categorical_features": ["array-like", StrOptions({"from_dtype"}), None],
         "early_stopping": ["boolean"],
@@ -93,6 +99,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
     learning_rate: float
     max_depth: int | None
     max_leaf_nodes: int | None
+    subsample: int | float | None
     max_bins: int | None
     categorical_features: Any
     early_stopping: bool
@@ -132,7 +139,12 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         learner = self._learner()
         previous = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         seed = None if previous is None else previous.seed
-        draws = not isinstance(learner, TreeParameters) or learner.max_features is not None
+        draws = (
+            not isinstance(learner, TreeParameters)
+            or learner.max_features
+            or self.subsample
+            or (learner.max_depth or LEAST_DEEP) >= LEAST_DEEP
+        )
         if seed is None and (self.early_stopping or draws):
             seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         watchers, finished = [], list[Model]()
@@ -276,7 +288,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
     def _job(self, start: Model, train: Dataset, validation: Dataset | None, learner: Any) -> Job:
         patience = self.n_iter_no_change if self.early_stopping else None
         asked = self.n_estimators, learner, self.max_bins, self.device, patience
-        return Job(start, train, validation, *asked, verbose=self.verbose)
+        return Job(start, train, validation, *asked, verbose=self.verbose, subsample=self.subsample)
 
     def _learner(self) -> Any:
         """Return the built-in learner's parameters, or the estimator to clone."""
@@ -287,7 +299,9 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
                 )
             return TreeParameters(**{name: getattr(self, name) for name in TREE_PARAMETERS})
         tree = as_tree_parameters(self.estimator, isinstance(self, ClassifierMixin))
-        unused = TREE_PARAMETERS if tree else (*TREE_PARAMETERS, "max_bins", "categorical_features")
+        unused = (
+            TREE_PARAMETERS if tree else (*TREE_PARAMETERS, "subsample", "max_bins", "categorical_features")
+        )
         for name in unused:
             if not np.array_equal(getattr(self, name), signature(type(self)).parameters[name].default):
                 raise ValueError(

@@ -48,6 +48,9 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
         The least share of a round's weight that a leaf must hold.
     max_features : int, float, {"sqrt", "log2"} or None, default=None
         How many features each node draws to choose from.
+    subsample : int, float or None, default=None
+        A number or share of rows, drawn by weight, on which each tree's splits are searched. None
+        draws only for trees that could fit every row, and 1.0 never does.
     criterion : {"auto", "error", "gini", "entropy"}, default="auto"
         "auto" is "error" for two-class SAMME stumps, the normaliser Z for MH, and else "gini".
     max_bins : int or None, default=256
@@ -71,7 +74,7 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
     verbose : bool or "auto", default="auto"
         A progress bar; "auto" shows it after a few seconds, in a terminal or notebook.
     random_state : int, RandomState or None, default=None
-        Seeds `max_features`, the validation split and `estimator`. Nothing else is random.
+        Seeds `max_features`, drawn rows, the validation split and `estimator`. Nothing else is random.
 
     Attributes
     ----------
@@ -121,6 +124,7 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
         min_samples_leaf: int | float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,
+        subsample: int | float | None = None,
         criterion: str = "auto",
         max_bins: int | None = 256,
         categorical_features: Any = "from_dtype",

@@ -72,6 +72,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         min_samples_leaf: int | float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,
+        subsample: int | float | None = None,
         criterion: str = "auto",
         max_bins: int | None = 256,
         categorical_features: Any = "from_dtype",

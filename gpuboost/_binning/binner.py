@@ -40,7 +40,7 @@ class Binner:
         (table,) = self.tables
         if isinstance(table, SparseTable):
             order = RowOrder(to_host(self.order.position), self.order.label_start, self.order.sampled)
-            bins = sparse_bins(table.matrix, self.plan, *self._rows_and_mass(True), self.backend)
+            bins = sparse_bins(table.matrix, self.plan, self._rows_and_mass, self.backend)
             return bins, sparse_codes(table.matrix, bins, order, self.backend)
         codes, parts = self._empty_codes(self.plan.most_codes(self.order.n_rows)), []
         for block, first, position in self._blocks():

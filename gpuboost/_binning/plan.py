@@ -76,7 +76,7 @@ class BinPlan:
         few = np.flatnonzero(is_few)
         listed = values[few][np.arange(self.most_surveyed) < counts[few, None]]
         parts = [edges_of(few, Distinct(starts_of(counts[few]), listed, None), 0)]
-        may_be_exact = is_categorical | (self.most_surveyed != self.max_bins)
+        may_be_exact = self.needs_all_rows(is_categorical)
         for from_all_rows in (False, True):
             if len(features := np.flatnonzero(~is_few & (may_be_exact == from_all_rows))):
                 parts += summarise(features, from_all_rows, edges_of)
@@ -96,9 +96,11 @@ class BinPlan:
                 f"values and the limit is {MAX_BINS - 1:,}; set max_bins to a number."
             )
         limit = np.where(is_categorical, MAX_BINS, self.limit - has_missing)
-        return Edges(
-            features, has_missing, *choose_edges(distinct, limit, mass // self.limit, is_categorical)
-        )
+        return Edges(features, has_missing, *choose_edges(distinct, limit, mass, is_categorical))
+
+    def needs_all_rows(self, is_categorical: np.ndarray) -> np.ndarray:
+        """Return which features may have a bin for each value, although the survey found too many."""
+        return is_categorical | (self.most_surveyed != self.max_bins)
 
     def is_categorical(self, first: int, n_features: int) -> np.ndarray:
         mask = np.zeros(n_features, dtype=bool)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from collections.abc import Callable
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -26,18 +27,38 @@ def even_blocks(starts: np.ndarray) -> list[tuple[int, int]]:
     return list(pairwise(np.unique([0, *cuts, len(starts) - 1]).tolist()))
 
 
-def sparse_bins(matrix: Any, plan: BinPlan, rows: np.ndarray, shares: np.ndarray, backend: Backend) -> Bins:
-    """Return the bins of the given rows, each of which has a share of the mass."""
+def sparse_bins(matrix: Any, plan: BinPlan, rows_and_mass: Callable[[bool], tuple], backend: Backend) -> Bins:
+    """`rows_and_mass(from_all_rows)` gives rows, and each one's share of the mass."""
     columns, is_categorical = matrix.tocsc(), plan.is_categorical(0, matrix.shape[1])
-    share_of = np.full(matrix.shape[0], -1.0)
-    share_of[rows] = shares
+    shares, n_rows = np.full((2, matrix.shape[0]), -1.0), [0, 0]
+    for kind in (0, 1):
+        rows, mass = rows_and_mass(bool(kind))
+        shares[kind, rows], n_rows[kind] = mass, len(rows)
 
-    def edges_of(bounds: tuple[int, int]) -> Edges:
-        features, whole = np.arange(*bounds), whole_mass(bounds[1] - bounds[0])
-        has_missing, distinct = _distinct(columns[:, slice(*bounds)], share_of, len(rows), whole)
-        return plan.edges(features, has_missing, is_categorical[features], distinct, whole)
+    def edges_of(bounds: tuple[int, int]) -> list[Edges]:
+        features, whole, block = (
+            np.arange(*bounds),
+            whole_mass(bounds[1] - bounds[0]),
+            columns[:, slice(*bounds)],
+        )
+        has_missing, distinct = _distinct(block, shares[1], n_rows[1], whole)
+        is_sampled = (np.diff(distinct.starts) + has_missing > plan.limit) & ~plan.needs_all_rows(
+            is_categorical[features]
+        )
+        groups: list[tuple[Any, Distinct]] = [(slice(None), distinct)]
+        if n_rows[0] < n_rows[1] and is_sampled.any():  # as in a dense table
+            kinds = [(kind, np.flatnonzero(is_sampled != kind)) for kind in (0, 1)]
+            groups = [
+                (own, _distinct(block[:, own], shares[k], n_rows[k], whole)[1])
+                for k, own in kinds
+                if len(own)
+            ]
+        return [
+            plan.edges(features[own], has_missing[own], is_categorical[features[own]], found, whole)
+            for own, found in groups
+        ]
 
-    return assemble(backend.map(edges_of, even_blocks(columns.indptr)), is_categorical)
+    return assemble(chain(*backend.map(edges_of, even_blocks(columns.indptr))), is_categorical)
 
 
 def _distinct(columns: Any, mass: np.ndarray, n_rows: int, whole: int) -> tuple[np.ndarray, Distinct]:

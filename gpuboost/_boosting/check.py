@@ -12,7 +12,8 @@ from gpuboost._layout.bins import Bins
 
 def check_histogram(weights: Weights, bins: Bins) -> None:
     """Compare the histogram that was carried through all rounds with a fresh one, and with its own totals."""
-    carried, fresh = to_host(weights.histogram), to_host(weights.fresh_histogram())
+    fresh = to_host(weights.rows.histogram(None, weights.rows.n_channels))
+    carried = fresh if weights.rows.has_lots else to_host(weights.histogram)  # drawn rows carry none
     by_feature = np.add.reduceat(carried, bins.cell_start[:-1], axis=1)
     if (carried != fresh).any() or (by_feature != carried[:, :1]).any():
         raise DeviceError(

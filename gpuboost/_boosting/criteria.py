@@ -152,11 +152,12 @@ class ClassCriterion:
         return xp.reshape(sums, (sums.shape[0], 2, self.n_labels, sums.shape[2]))
 
 
+@dataclass(frozen=True)
 class SquaredError:
     """Two channels: weight, and weight times a target in [-1, 1]."""
 
     ignores_absent_channels = False
-    least_gain = 1e-22  # what rounding can make of nothing
+    least_gain: float  # what rounding can make of nothing
 
     def score(self, xp: Namespace, left: Array, total: Array, left_weight: Array | None = None) -> Array:
         return _fall_in_variance(xp, left[:, 1:, :], total[:, 1:, :], left[:, 0, :], total[:, 0, :], 1e-9)

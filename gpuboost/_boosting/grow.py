@@ -14,7 +14,7 @@ import numpy as np
 from gpuboost._arrays import Array, to_host
 from gpuboost._boosting.best_first import BestFirst
 from gpuboost._boosting.criteria import gains
-from gpuboost._boosting.draws import ROOT_PATH, FeatureDraws, child_paths
+from gpuboost._boosting.draws import ROOT_PATH, FeatureDraws, RowDraws, child_paths
 from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._boosting.rule import Leaves
 from gpuboost._boosting.split import Nodes, SplitSearch
@@ -42,45 +42,51 @@ class GrownTree(NamedTuple):
 class TreeGrower:
     """Grows trees on the current weights, and leaves every row routed to its leaf."""
 
-    def __init__(
-        self, search: SplitSearch, weights: Weights, settings: TreeParameters, seed: int, n_rounds: int
-    ) -> None:
+    def __init__(self, search: SplitSearch, weights: Weights, settings: TreeParameters, tree: Array) -> None:
         self.search, self.weights, self.settings = search, weights, settings
         self.xp, self.rows, self.bins = search.xp, weights.rows, search.bins
+        self._n_additions = int(self.rows.n_additions * settings.drawn_share)
         self._n_whole_levels = self._count_whole_levels()
         self.has_fixed_shapes = (
             self._n_whole_levels == settings.max_depth
             and len(search.feature_blocks(self.rows.n_channels)) <= 1
         )
+        self._tree, self._row_draws = (
+            tree,
+            settings.n_drawn_rows and RowDraws(weights, settings.n_drawn_rows, tree),
+        )
         self._draws, self._paths = None, [ROOT_PATH]
         for _ in range(self._n_whole_levels):
             self._paths.append(child_paths(self._paths[-1]))
         if settings.max_features is not None:
-            self._draws = FeatureDraws(self.xp, self.bins, settings.max_features, seed, n_rounds)
+            self._draws = FeatureDraws(self.xp, self.bins, settings.max_features, tree)
             self._uploaded_paths = [self.xp.asarray(paths) for paths in self._paths]
 
     def fit(self) -> tuple[Leaves, GrownTree]:
-        weights, scale = self.weights, self.xp.asarray(self.weights.scale, copy=True)
-        if self._draws is not None:
-            self._draws.next_tree()
+        weights, drawn = self.weights, self._row_draws
+        if self._draws or drawn:
+            self._tree += 1
+        scale = drawn.scale if drawn else self.xp.asarray(weights.scale, copy=True)
         self._scale = weights.with_counts(scale, 1.0)
-        levels, totals, counts = self._grow_whole_levels()
+        levels, totals, counts = self._grow_whole_levels(drawn.histogram() if drawn else weights.histogram)
         if len(levels) < self.settings.max_depth:
             totals, counts = self._grow_live_nodes(levels, totals, counts)
+        if drawn:
+            totals = self.rows.totals(totals.shape[0])
         if weights.counts_rows:
             totals = totals[:, :-1]
         return Leaves(totals, counts), GrownTree(levels, scale)
 
-    def _grow_whole_levels(self) -> tuple[list[Level], Array, Array]:
+    def _grow_whole_levels(self, histogram: Array) -> tuple[list[Level], Array, Array]:
         """Split every node of the top levels, in fixed shapes and with no wait for the device."""
-        xp, histogram, planes = self.xp, self.weights.histogram, self.weights.root_planes
+        xp, planes = self.xp, self.weights.root_planes
         totals, scale = histogram[:, 0][None, :], self._scale[None, :]
         levels: list[Level] = []
         while True:
             order = self._draws and self._draws.order(self._uploaded_paths[len(levels)])
             nodes = Nodes(planes, scale, weigh(xp, totals, scale), order)
             splits, totals = self.search.cells.cut(
-                histogram, planes, self.search.best(histogram, nodes, not levels)
+                histogram, planes, self.search.best(histogram, nodes, not (levels or self._row_draws))
             )
             levels.append(Level(None, splits, totals))
             counts = self.rows.split(None, splits, planes.shape[0])
@@ -216,7 +222,7 @@ class TreeGrower:
             yield np.arange(len(present)), int(n_present.max()), False
             return
         widths = np.minimum(2 ** np.ceil(np.log2(n_present)).astype(np.int64), present.shape[1])
-        n_entries = row_shares * (self.rows.n_additions / self.weights.n_lanes)
+        n_entries = row_shares * (self._n_additions / self.weights.n_lanes)
         is_small = 2 * n_entries + _LEAST_SKIPPED < n_candidates
         for width, have_few_rows in set(zip(widths.tolist(), is_small.tolist(), strict=True)):
             group = np.flatnonzero((widths == width) & (is_small == have_few_rows))
@@ -231,5 +237,5 @@ class TreeGrower:
             # The search takes a few times the memory of the histograms, and so does its graph.
             most_cells, most_levels = self.search.backend.free_bytes() // 128, _GPU_WHOLE_LEVELS
         else:
-            most_cells, most_levels = min(max(_KEPT_CELLS, 4 * root_cells), self.rows.n_additions // 2), 8
+            most_cells, most_levels = min(max(_KEPT_CELLS, 4 * root_cells), self._n_additions // 2), 8
         return max(1, min(self.settings.max_depth, most_levels, (most_cells // root_cells).bit_length()))

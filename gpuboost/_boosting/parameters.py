@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
@@ -20,6 +20,9 @@ class TreeParameters:
     criterion: str = "auto"
     min_weight_fraction_leaf: float = 0.0
     max_leaf_nodes: Any = None
+    # Not a scikit-learn tree's own:
+    n_drawn_rows: float = field(default=0, repr=False)  # by weight, for each tree; 0 takes all as they are
+    drawn_share: float = field(default=1, repr=False)
 
     def in_counts(self, n_rows: int, n_features: int) -> TreeParameters:
         """Return them as whole numbers, with None for a limit that does not bind."""

@@ -15,7 +15,9 @@ from gpuboost._boosting.rule import LARGEST_EXPONENT, Leaves, Losses, Rule, Verd
 from gpuboost._boosting.weights import LOSS, TARGET, RowWeights
 from gpuboost.backends.base import Block, Rows
 
-_ROUNDING_RESIDUAL = 1e-10  # of the target's radius: what integer weights can leave in a leaf's mean
+# Shares of the target's radius: what integer weights can leave in a leaf's mean, at worst and at best.
+_COARSEST, _FINEST = 1e-10, 4e-15
+_LARGEST_TARGET = 1e300  # leaves room for differences and weighted sums
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,10 @@ class R2(Rule):
     centre: float = 0.0
     radius: float = 1.0
     variance: float = 0.0  # of the scaled target
+    rounding: float = _COARSEST  # a scaled residual up to this counts as none
 
     name = "R2"
+    leaves_per_row = 1 / 8
 
     @property
     def takes_median(self) -> bool:  # type: ignore[override]
@@ -44,9 +48,21 @@ class R2(Rule):
         return np.array([[0], [1]])
 
     def for_targets(self, each_part: Callable[..., list]) -> Self:
-        weights, means, lows, highs = np.array(each_part(_describe)).T
+        weights, means, lows, highs, spreads = np.array(each_part(_describe)).T
+        if (largest := max(highs.max(), -lows.min())) > _LARGEST_TARGET:
+            raise ValueError(
+                f"y reaches {largest:.3g} in size, and the limit is {_LARGEST_TARGET}; scale it down."
+            )
         centre = float((weights / weights.sum()) @ means)
-        rule = replace(self, centre=centre, radius=float(max(highs.max() - centre, centre - lows.min())))
+        radius, spread = float(max(highs.max() - centre, centre - lows.min())), spreads.max()
+        if 0 < spread < 100 * _FINEST * radius:
+            raise ValueError(
+                f"y runs from {lows.min():.3g} to {highs.max():.3g}, but nearly all of it spans only "
+                f"{spread:.3g}, which is too fine to fit beside those outliers. Cap them, or transform y."
+            )
+        # Outliers stretch the radius, and what the other rows differ by must not pass for rounding.
+        rounding = min(_COARSEST, max(_FINEST, 1e-4 * spread / radius)) if spread else _COARSEST
+        rule = replace(self, centre=centre, radius=radius, rounding=rounding)
         return replace(rule, variance=sum(each_part(_sum_of_squares, rule)) / weights.sum())
 
     def labels_and_emphasis(self, target: np.ndarray, kept: np.ndarray | None) -> tuple[np.ndarray, Any]:
@@ -59,7 +75,7 @@ class R2(Rule):
         return namespace_of(scaled).stack([scaled, scaled])
 
     def criterion(self, name: str, max_depth: int) -> SquaredError:
-        return SquaredError()
+        return SquaredError(least_gain=self.rounding**2 / 100)
 
     def start(self, xp: Namespace, rows: Rows) -> RowWeights:
         return RowWeights(xp, rows)
@@ -72,7 +88,7 @@ class R2(Rule):
         else:
             means = self.scaled(leaves.outputs[:, 0])
         worst = reduce(xp.maximum, rows.map(_store_residuals, means))
-        worst = xp.where(worst > _ROUNDING_RESIDUAL, worst, xp.inf)  # a perfect learner's losses are 0
+        worst = xp.where(worst > self.rounding, worst, xp.inf)  # a perfect learner's losses are 0
         error = sum(rows.map(_store_losses, self, worst)) / weights.total
         weight, failed = against_chance(xp, error, self.learning_rate, 1)
         step = xp.maximum(xp.minimum(weight, LARGEST_EXPONENT), 0.0)
@@ -102,7 +118,7 @@ class R2(Rule):
         return _exponents(self.row_losses(np, np.abs(predictions.T - target) / (worst + TINY)), weight)
 
     def is_final(self, error: float, own_losses: Callable[[], np.ndarray]) -> bool:
-        rounding = _ROUNDING_RESIDUAL + 1e-14 * abs(self.centre) / (self.radius or 1.0)
+        rounding = self.rounding + 1e-14 * abs(self.centre) / (self.radius or 1.0)
         return error >= 0.5 or (error == 0 and own_losses()[1] ** 0.5 <= rounding)
 
     def diverged_loss(self, first_losses: Callable[[], np.ndarray]) -> float:
@@ -129,9 +145,13 @@ def _factors(xp: Namespace, losses: Array, weight: Array) -> Array:
 
 
 def _describe(target: np.ndarray, weight: np.ndarray) -> tuple[float, ...]:
-    """Return the total weight, and the weighted mean, least and greatest of the kept targets."""
+    """Return the total weight, and the kept targets' weighted mean, least, greatest and usual spread."""
     total, values = weight.sum(), target if weight.all() else target[weight > 0]
-    return total, (weight / total * target).sum(), values.min(), values.max()
+    some = np.sort(values[:: 1 + len(values) // 4096]) / 2
+    ends = (len(some) - 1) // 20 + (len(some) > 8)
+    spread = 2 * min(some[-1 - ends] - some[ends], _LARGEST_TARGET)
+    is_rounding = spread <= 1e-9 * abs(some[ends])
+    return total, (weight / total * target).sum(), values.min(), values.max(), 0.0 if is_rounding else spread
 
 
 def _sum_of_squares(target: np.ndarray, weight: np.ndarray, rule: R2) -> float:

@@ -49,6 +49,7 @@ class Rule(ABC):
     takes_median = False  # of the learners' predictions, in place of their sum
     is_additive = False  # whether the rows' weights follow from the summed votes alone
     is_discrete = False  # whether this is Freund and Schapire's algorithm
+    leaves_per_row = 8.0  # with room for this many, a tree is taken to fit every row; see `_training.drawing`
 
     @property
     def identity(self) -> dict[str, str]:

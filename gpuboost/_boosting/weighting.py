@@ -49,7 +49,7 @@ class MarginWeights(Weights):
     def __init__(self, xp: Namespace, rows: Rows, channel_of: np.ndarray, weighting: Weighting) -> None:
         n_channels = int(channel_of.max()) + 1
         super().__init__(xp, rows, n_channels, len(channel_of))
-        self._channel_of, self._weighting = xp.asarray(channel_of), weighting
+        self._weighting = weighting
         self.scale, self._total = xp.empty(n_channels, dtype=xp.float64), xp.ones((), dtype=xp.float64)
         if not self.shift_margins(xp.zeros((1, n_channels), dtype=xp.float64))[0] > 0:
             raise ValueError(
@@ -61,8 +61,8 @@ class MarginWeights(Weights):
 
         The normaliser is NaN if a weight is not usable, and 0 if there is no weight left.
         """
-        xp, n_lanes = self.xp, self._channel_of.shape[0]
-        total = sum(self.rows.map(_shift, exponents, self._channel_of, self._weighting))
+        xp, n_lanes = self.xp, self.n_weighing_lanes
+        total = sum(self.rows.map(_shift, exponents, n_lanes, self._weighting))
         normaliser = xp.where(total <= _NO_WEIGHT, 0.0, total / self._total)
         self._total[...] = xp.maximum(total, _NO_WEIGHT)
         squares = sum(self.rows.map(_scale, n_lanes, HIGHEST_TOTAL / self._total))
@@ -70,9 +70,9 @@ class MarginWeights(Weights):
         return normaliser, squares / HIGHEST_TOTAL**2
 
 
-def _shift(xp: Namespace, block: Block, exponents: Array, channel_of: Array, weighting: Weighting) -> Array:
-    margins, weights = block.state[1:, :], block.weights[: channel_of.shape[0], :]
-    margins -= xp.take(xp.take(exponents, channel_of[:, block.label], axis=1).T, block.leaf, axis=1)
+def _shift(xp: Namespace, block: Block, exponents: Array, n_lanes: int, weighting: Weighting) -> Array:
+    margins, weights = block.state[1:, :], block.weights[:n_lanes, :]
+    margins -= xp.take(xp.take(exponents, block.channels[:n_lanes], axis=1).T, block.leaf, axis=1)
     _write_product(xp, weights, weights_at(xp, weighting, margins), block.state[:1, :])
     total = xp.sum(weights)
     return xp.where((xp.min(weights) >= 0) & (total < xp.inf), total, xp.nan)

@@ -38,7 +38,7 @@ class Weights:
     def __init__(self, xp: Namespace, rows: Rows, n_channels: int, n_lanes: int) -> None:
         self.xp, self.rows = xp, rows
         self.counts_rows = rows.n_channels > n_channels
-        self.n_lanes = n_lanes + self.counts_rows
+        self.n_lanes, self.n_weighing_lanes = n_lanes + self.counts_rows, n_lanes
         self.root_planes = xp.reshape(xp.arange(rows.n_channels), (1, -1))
 
     def with_counts(self, per_channel: Array, fill: float) -> Array:
@@ -48,7 +48,10 @@ class Weights:
         return self.xp.concat([per_channel, self.xp.full_like(per_channel[..., :1], fill)], axis=-1)
 
     def fresh_histogram(self) -> Array:
-        return self.rows.histogram(None, self.rows.n_channels)
+        """Where trees are grown on drawn rows, only its first cell is kept: the totals."""
+        return (
+            self.rows.totals(1).T if self.rows.has_lots else self.rows.histogram(None, self.rows.n_channels)
+        )
 
     def add_up_afresh(self, n_weighing: int) -> None:
         """Rebuild the histogram, in one unit that gives the first `n_weighing` channels a weight of 1."""
@@ -87,7 +90,7 @@ class ClassWeights(Weights):
         normaliser = xp.sum(losses)
         _rescale(xp, self.scale, common, normaliser)
         changes, scale = self.with_counts(factors / common, 1.0), self.with_counts(self.scale, 0.0)
-        return normaliser, self.rows.reweight(changes, scale, self.histogram)
+        return normaliser, self.rows.reweight(changes, scale, None if self.rows.has_lots else self.histogram)
 
 
 @elementwise
@@ -113,6 +116,7 @@ class RowWeights(Weights):
 
     def __init__(self, xp: Namespace, rows: Rows) -> None:
         super().__init__(xp, rows, 2, 2)
+        self.n_weighing_lanes = 1
         self.total = xp.asarray(sum(sums[0] for _, sums in rows.map(_lane_sums, 1)), copy=True)
         self.scale = xp.empty(2, dtype=xp.float64)
         self.multiply(_one, 0.0, 1.0)

@@ -52,6 +52,7 @@ class Model:
     stop_reason: StopReason = StopReason.N_ESTIMATORS
     device: str = "cpu"  # where it was fitted
     seed: int | None = None  # of the fit's random draws, if it made any
+    resamples: bool = False  # whether its trees proved deep enough to need drawn rows
     n_jobs: int | None = None  # for prediction; not saved
     scores_on: str = "cpu"  # where rows from the host are scored: during a fit, on its device
 

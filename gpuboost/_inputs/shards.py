@@ -23,6 +23,7 @@ class Part:
     y: Any = None
     weight: Any = None
     number: int = 0
+    first_row: int = 0
     source: Any = None
     columns: dict[int, Column] = field(default_factory=dict)
     table: Any = None

@@ -35,6 +35,7 @@ class RowData(NamedTuple):
     weights: Array  # (n_lanes, n_rows) float64
     state: Array | None  # (n, n_rows) float64, for a rule's own use
     multiplicity: Array | None  # (n_rows,) int64: what a row counts for, if not 1
+    lots: Array | None = None  # (n_rows,) float64, if trees are grown on drawn rows
 
 
 class CodedTrees(NamedTuple):

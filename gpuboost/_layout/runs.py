@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 
@@ -14,3 +16,13 @@ def places_in_runs(counts: np.ndarray) -> np.ndarray:
     """Return 0, 1, ... counted afresh in each run of the given lengths."""
     starts = starts_of(counts)
     return np.arange(starts[-1]) - np.repeat(starts[:-1], counts)
+
+
+def label_runs(label_start: np.ndarray, most_rows: int) -> np.ndarray:
+    """Return (n_runs, 3): the label, start and stop of runs of rows with one label."""
+    runs = [
+        (label, first, min(first + most_rows, stop))
+        for label, (start, stop) in enumerate(pairwise(label_start.tolist()))
+        for first in range(start, stop, most_rows)
+    ]
+    return np.array(runs, np.int64).reshape(-1, 3)

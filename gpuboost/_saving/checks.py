@@ -88,6 +88,7 @@ def check_settings(state: dict[str, Any]) -> None:
         "a positive calibration",
     )
     require(isinstance(state["device"], str), "the device's name")
+    require(type(state["resamples"]) is bool, "whether the fit resampled")
     require(state["seed"] is None or _is_index(state["seed"], 2**32), "a 32-bit seed")
 
 

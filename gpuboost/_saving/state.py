@@ -20,8 +20,13 @@ from gpuboost.rules import BUILT_IN, rule_for
 FORMAT_VERSION = 2
 
 # Listed here, not read from the classes, so that a change to those cannot change the format unseen.
-_SETTINGS = ("classes", "rounds", "calibration", "device", "seed")
-_ADDED_IN_VERSION_2: dict[str, Any] = {"weighting": "exponential", "own_weighting": False, "own_rule": None}
+_SETTINGS = ("classes", "rounds", "calibration", "device", "seed", "resamples")
+_ADDED_IN_VERSION_2: dict[str, Any] = {
+    "weighting": "exponential",
+    "own_weighting": False,
+    "own_rule": None,
+    "resamples": False,
+}
 _SCHEMA = ("n_features", "names", "categories", "kinds", "labels")
 
 

@@ -14,6 +14,7 @@ from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._ensemble.model import Model, StopReason
 from gpuboost._errors import is_gpu_failure, is_out_of_memory
 from gpuboost._training.diagnosis import BoostingWarning, collapse, divergence, first_failure
+from gpuboost._training.drawing import can_fit_every_row, may_draw, with_draws
 from gpuboost._training.evaluation import best_calibration, final_losses, resumed, staged_losses
 from gpuboost._training.foreign_learner import ForeignLearner
 from gpuboost._training.loop import Booster, Learner, Watcher
@@ -39,6 +40,7 @@ class Job:
     keep_best: bool = False  # keep the best round on the training rows
     keeps_failed_first: bool = False
     verbose: Any = False
+    subsample: Any = None
 
 
 def fit_model(
@@ -70,12 +72,18 @@ def _run(job: Job, finished: list[Model], watchers: Sequence[Watcher]) -> Model:
     size = size_of(job.train)
     rule = job.start.rule.for_targets(lambda *call: job.train.map(_on_targets, size.largest_weight, *call))
     model, backend = replace(job.start, rule=rule), _choose_backend(job, size)
+    if isinstance(job.learner, TreeParameters):
+        job = replace(job, learner=job.learner.in_counts(size.n_rows, model.schema.n_features))
+    if _may_resample(job, model, size):
+        if len(model) < job.n_estimators and _has_ended(model, job.train) and not model.rounds["error"][-1]:
+            model = replace(model.slice(0, len(model) - 1), resamples=True)  # as a longer fit would have
+        elif can_fit_every_row(job.learner, size.n_rows, rule.leaves_per_row):
+            model = replace(model, resamples=True)
     validation = None if job.validation is None else Validation(job.validation, job.patience)
     if len(model) < job.n_estimators and not _has_ended(model, job.train):
+        watchers = [*watchers, *filter(None, [validation])]
         with backend.activated():
-            learner = _bin(job, model, size, backend)
-            model = _boost(job, model, learner, backend, [*watchers, *filter(None, [validation])], finished)
-        del learner  # and with it the codes, which leaves room for scoring
+            model = _boost(job, model, size, backend, watchers, finished)
         if not len(model):
             raise ValueError(first_failure(job.learner, rule))
         if trouble := divergence(model, job.train) or collapse(model, size.n_rows):
@@ -91,22 +99,19 @@ def _bin(job: Job, start: Model, size: Size, backend: Backend) -> Learner:
     if not isinstance(job.learner, TreeParameters):
         assert isinstance(job.train, Sample)
         return ForeignLearner(job.learner, start, job.train, plan)
-    tree = job.learner.in_counts(size.n_rows, start.schema.n_features)
-    return TreeLearner(
-        tree, start, backend, *job.train.rows(replace(plan, counts_rows=tree.min_samples_leaf > 1), backend)
+    tree = with_draws(job.learner, job.subsample, start.resamples, size.n_rows)
+    plan = replace(
+        plan, counts_rows=tree.min_samples_leaf > 1, seed=start.seed if tree.n_drawn_rows else None
     )
+    return TreeLearner(tree, start, backend, *job.train.rows(plan, backend))
 
 
 def _boost(
-    job: Job,
-    start: Model,
-    learner: Learner,
-    backend: Backend,
-    watchers: Sequence[Watcher],
-    finished: list[Model],
+    job: Job, start: Model, size: Size, backend: Backend, watchers: Sequence[Watcher], finished: list[Model]
 ) -> Model:
+    learner, may_resample = _bin(job, start, size, backend), _may_resample(job, start, size)
     start = replace(start, device=learner.weights.rows.device, scores_on=backend.device)
-    booster = Booster(start, learner, backend, job.keeps_failed_first)
+    booster = Booster(start, learner, backend, job.keeps_failed_first, keeps_perfect=not may_resample)
     try:
         with closing(ProgressBar(job.verbose, job.n_estimators)) as report:
             booster.run(job.n_estimators, watchers, report)
@@ -115,7 +120,15 @@ def _boost(
             finished.append(replace(model, scores_on="cpu"))
     if isinstance(learner, TreeLearner) and model.device != "cpu":
         check_histogram(learner.weights, learner.bins)
+    if may_resample and model.stop_reason == StopReason.PERFECT_FIT:
+        del learner, booster  # and with them the codes
+        return _boost(job, replace(model, resamples=True), size, backend, watchers, finished)
     return model
+
+
+def _may_resample(job: Job, model: Model, size: Size) -> bool:
+    is_open = isinstance(job.learner, TreeParameters) and job.subsample is None and not model.resamples
+    return is_open and may_draw(job.learner, size.n_rows, job.n_estimators)
 
 
 def _finish(job: Job, model: Model, validation: Validation | None) -> Model:

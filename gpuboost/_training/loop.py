@@ -54,9 +54,11 @@ def _step(learner: Learner, rule: Rule) -> _Round:
 class Booster:
     """Adds rounds to a model. `model` is whole at every moment, so an interrupt loses one round."""
 
-    def __init__(self, start: Model, learner: Learner, backend: Backend, keeps_failed_first: bool) -> None:
+    def __init__(
+        self, start: Model, learner: Learner, backend: Backend, keeps_failed_first: bool, keeps_perfect: bool
+    ) -> None:
         self.rule, self.learner, self.keeps_failed_first = start.rule, learner, keeps_failed_first
-        self.n_rounds = len(start)
+        self.n_rounds, self.keeps_perfect = len(start), keeps_perfect
         self.stop_reason: StopReason | None = None
         self._steps = backend.replayable(
             partial(_step, learner, start.rule.on(backend.xp)), learner.has_fixed_shapes
@@ -99,6 +101,8 @@ class Booster:
             self.rule.check(verdict)
             if verdict.error == 0 or (verdict.normaliser == 0 and not verdict.failed):
                 self.stop_reason = StopReason.PERFECT_FIT
+                if not self.keeps_perfect:
+                    break
             elif verdict.failed:
                 self.stop_reason = StopReason.NO_BETTER_THAN_CHANCE
                 if self.n_rounds or not self.keeps_failed_first:

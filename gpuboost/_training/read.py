@@ -168,7 +168,8 @@ def _make_samples(shard: Shard, classes: Any, factors: np.ndarray | None, larges
             target = np.maximum(places, 0).astype(np.min_scalar_type(len(classes) - 1))[target]
         if factors is not None:
             weight = factors[target] * (1.0 if weight is None else weight)
-        sample = Sample(part.table, target, weight, None if weight is None or weight.all() else weight > 0)
+        kept = None if weight is None or weight.all() else weight > 0
+        sample = Sample(part.table, target, weight, kept, part.first_row)
         if sample.n_rows:
             shard.samples[GIVEN][part.number] = sample
         part.y = part.weight = None

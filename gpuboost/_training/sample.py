@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuboost._arrays import namespace_of
+from gpuboost._arrays import Array, namespace_of
 from gpuboost._binning.binner import Binner
 from gpuboost._binning.plan import BinPlan
 from gpuboost._binning.row_order import RowOrder
+from gpuboost._boosting.draws import row_lots
 from gpuboost._boosting.rule import Rule
 from gpuboost._inputs.table import SparseTable
 from gpuboost._layout.bins import Bins
@@ -32,6 +33,7 @@ class RowPlan:
     largest_weight: float
     exponents_of: Callable[[Sample], np.ndarray] | None = None  # -> (n_lanes, n_rows), from earlier rounds
     largest_log_weight: float = 0.0  # after those rounds
+    seed: int | None = None  # if rows are drawn
 
 
 class Dataset(Protocol):
@@ -56,6 +58,7 @@ class Sample:
     target: np.ndarray  # unsigned positions in the classes, or float64 values
     weight: np.ndarray | None = None  # positive where a row is kept
     kept: np.ndarray | None = None  # bool; None keeps all
+    first_row: int = 0  # its number among the rows of all shards
 
     @property
     def device(self) -> str:
@@ -80,8 +83,8 @@ class Sample:
         return weight if self.kept is None else weight * self.kept
 
     def take(self, rows: np.ndarray | slice) -> Sample:
-        parts = (None if part is None else part[rows] for part in (self.weight, self.kept))
-        return Sample(self.table.take(rows), self.target[rows], *parts)
+        weight, kept = (None if part is None else part[rows] for part in (self.weight, self.kept))
+        return Sample(self.table.take(rows), self.target[rows], weight, kept)
 
     def without(self, dropped: np.ndarray) -> Sample:
         return replace(self, kept=~dropped if self.kept is None else self.kept & ~dropped)
@@ -104,8 +107,19 @@ class Sample:
         return Binner(backend, plan.bins, tables, order, labels, weight)
 
     def store(
-        self, plan: RowPlan, backend: Backend, order: RowOrder, bins: Bins, codes: DenseCodes | SparseCodes
+        self,
+        plan: RowPlan,
+        backend: Backend,
+        order: RowOrder,
+        bins: Bins,
+        codes: DenseCodes | SparseCodes,
+        parts: Sequence[Sample] = (),
     ) -> Rows:
+        """`parts` are the samples that this one joins, if any."""
+
+        def stored(values_of: Callable[[Sample], np.ndarray]) -> Array:
+            return order.stored(np.concatenate([values_of(part) for part in parts or [self]], axis=-1))
+
         rule, channel_of = plan.rule, plan.rule.channel_of
         n_lanes, n_channels = len(channel_of), int(channel_of.max()) + 1
         _check_memory(backend, rule, 8 * n_lanes * order.n_rows + 8 * n_channels * bins.n_cells)
@@ -116,12 +130,16 @@ class Sample:
         if self.weight is not None:
             weights[:n_lanes] = xp.maximum(order.stored(self.weight) / plan.largest_weight, LEAST_WEIGHT)
             multiplicity = xp.ceil(weights[0] * 2.0**31).astype(np.int64)
-        exponents = None if plan.exponents_of is None else order.stored(plan.exponents_of(self))
+        exponents = None if plan.exponents_of is None else stored(plan.exponents_of)
         state = rule.row_state(self.target, order.stored, weights[0], exponents)
         if exponents is not None:
             logs = xp.log(weights[:n_lanes]) + exponents - plan.largest_log_weight
             weights[:n_lanes] = xp.maximum(xp.exp(logs), LEAST_WEIGHT)
-        return backend.rows(bins, RowData(codes, order.label_start, channel_of, weights, state, multiplicity))
+        seed = plan.seed
+        lots = None if seed is None else stored(lambda part: row_lots(seed, part.first_row, len(part.target)))
+        return backend.rows(
+            bins, RowData(codes, order.label_start, channel_of, weights, state, multiplicity, lots)
+        )
 
 
 class Size(NamedTuple):

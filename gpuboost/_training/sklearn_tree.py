@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import fields
 from typing import Any
 
 from gpuboost._boosting.parameters import TreeParameters
 
-TREE_PARAMETERS = tuple(TreeParameters.__dataclass_fields__)
+TREE_PARAMETERS = tuple(field.name for field in fields(TreeParameters) if field.repr)
 _CRITERIA = {"gini": "gini", "entropy": "entropy", "log_loss": "entropy", "squared_error": "auto"}
 
 

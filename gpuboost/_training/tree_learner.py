@@ -7,12 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuboost._boosting.criteria import TIE, Criterion, gains
+from gpuboost._boosting.draws import tree_key
 from gpuboost._boosting.grow import GrownTree, TreeGrower
 from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._boosting.split import SplitSearch
 from gpuboost._ensemble.forest import LEAF, NODE_FIELDS, Forest
 from gpuboost._ensemble.model import Model
-from gpuboost._layout.bins import MISSING_LEFT, MISSING_UNSEEN, Bins
+from gpuboost._layout.bins import MISSING_LEFT, MISSING_RIGHT, MISSING_UNSEEN, Bins
 from gpuboost._layout.runs import places_in_runs, starts_of
 from gpuboost.backends.base import Rows
 from gpuboost.backends.portable import Backend
@@ -25,11 +26,22 @@ class TreeLearner(TreeGrower):
             start.rule.one_class_per_leaf,
         )
         search = SplitSearch(backend, bins, criterion, tree.min_samples_leaf, tree.min_weight_fraction_leaf)
-        super().__init__(search, start.rule.start(backend.xp, rows), tree, start.seed or 0, len(start))
+        super().__init__(
+            search,
+            start.rule.start(backend.xp, rows),
+            tree,
+            tree_key(backend.xp, start.seed or 0, len(start)),
+        )
 
     def keep(
         self, records: Sequence[GrownTree], leaf_start: np.ndarray, outputs: np.ndarray, cover: np.ndarray
     ) -> Forest:
+        if self.settings.n_drawn_rows:
+            # Rows that were not drawn may have missing values where the drawn ones had none. They went right.
+            for splits in (level.splits for tree in records for level in tree.levels):
+                splits[(splits[:, 3] == MISSING_UNSEEN) & (self.bins.has_missing[splits[:, 0]] > 0), 3] = (
+                    MISSING_RIGHT
+                )
         leaves = leaf_start, outputs, cover
         return _assemble(records, *leaves, self.bins, self.search.criterion, self._one_class_per_leaf)
 

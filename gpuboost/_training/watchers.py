@@ -66,16 +66,19 @@ class Callbacks:
     def __init__(self, context: Any, attributes_of: Callable[[Model], dict], begin: dict, end: dict) -> None:
         self.context, self.attributes_of = context, attributes_of
         self.begin, self.end = begin, end  # the arguments of the two hooks
+        self._task: Any = None
 
     def next_look(self, n_rounds: int) -> int:
-        self._task = self.context.subcontext(task_name="round")
-        self._task.call_on_fit_task_begin(**self.begin)
+        if self._task is None:  # or else the last round was dropped, and is fitted again
+            self._task = self.context.subcontext(task_name="round")
+            self._task.call_on_fit_task_begin(**self.begin)
         return n_rounds + 1
 
     def look(self, booster: Booster) -> StopReason | None:
         stop = self._task.call_on_fit_task_end(
             reconstruction_attributes=lambda: self.attributes_of(booster.model), **self.end
         )
+        self._task = None
         return StopReason.CALLBACK if stop else None
 
 

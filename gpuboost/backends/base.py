@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +13,8 @@ from gpuboost._arrays import Array, Namespace, map_arrays, to_host
 from gpuboost._errors import FitTooLargeError, GpuTooSmallError
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import RowData, SparseCodes
+from gpuboost._layout.runs import label_runs
+from gpuboost.backends.host_memory import free_host_bytes
 
 Result = TypeVar("Result")
 _NO_CONTEXT = nullcontext()
@@ -70,24 +71,25 @@ class Processor:
             )
 
     def free_bytes(self) -> int:
-        import psutil
-
-        return int(psutil.virtual_memory().available)
+        return free_host_bytes()
 
 
 class Block(NamedTuple):
     """Writable views of a run of rows with one label."""
 
     label: int
+    channels: Array  # (n_lanes,): where the weights of that label count
     leaf: Array  # (n_rows,) int32
     weights: Array  # (n_lanes, n_rows) float64
     state: Array  # (n, n_rows) float64, for a rule's own use; None if it keeps none
+    lot: Array  # (n_rows,) float64, for drawing rows; None if the fit draws none
 
 
 class Rows(ABC):
     """Each row has a label, a leaf and master weights, which count as odd whole numbers of units."""
 
     device = "cpu"
+    has_lots: bool
     n_channels: int
     n_additions: int  # what adding every row to a histogram takes
 
@@ -107,8 +109,16 @@ class Rows(ABC):
         """
 
     @abstractmethod
-    def reweight(self, factors: Array, scale: Array, histogram: Array) -> Array:
-        """Multiply each weight by `factors[leaf, channel]`, and add its change in units to `histogram`.
+    def draw(self, is_drawn: Callable[..., Array], weights_of: Callable[..., Array], *arguments: Any) -> None:
+        """Make `histogram` take only some rows, with other weights. Both functions are called as in `map`."""
+
+    @abstractmethod
+    def totals(self, n_leaves: int) -> Array:
+        """Return (n_leaves, n_channels) int64: the weight of all the rows. One leaf stands for all."""
+
+    @abstractmethod
+    def reweight(self, factors: Array, scale: Array, histogram: Array | None) -> Array:
+        """Multiply each weight by `factors[leaf, channel]`, and add its change in units to any `histogram`.
 
         Returns the sum over rows of the square of the sum over lanes of `weight * scale[channel]`.
         """
@@ -135,20 +145,29 @@ class LocalRows(Rows):
         self.multiplicity = None if data.multiplicity is None else xp.asarray(data.multiplicity)
         state = None if data.state is None else xp.asarray(data.state)
         self.leaf = xp.zeros(self.n_rows, dtype=xp.int32)
+        lots = None if data.lots is None else xp.asarray(data.lots)
+        self.has_lots = lots is not None
+        self.drawn: Any = None  # which rows were drawn last, and their weights
+        runs = label_runs(self.label_start, self.block_rows).tolist()
+        self._block_rows = [slice(start, stop) for _, start, stop in runs]
         self.blocks = [
-            Block(label, self.leaf[rows], self.weights[:, rows], None if state is None else state[:, rows])
-            for label, start, stop in self.runs(self.block_rows).tolist()
-            for rows in [slice(start, stop)]
+            Block(
+                label,
+                self.channel_of[:, label],
+                self.leaf[rows],
+                self.weights[:, rows],
+                None if state is None else state[:, rows],
+                None if lots is None else lots[rows],
+            )
+            for (label, _, _), rows in zip(runs, self._block_rows, strict=True)
         ]
-
-    def runs(self, most_rows: int) -> np.ndarray:
-        """Return (n_runs, 3): the label, start and stop of runs of rows with one label."""
-        runs = [
-            (label, first, min(first + most_rows, stop))
-            for label, (start, stop) in enumerate(pairwise(self.label_start.tolist()))
-            for first in range(start, stop, most_rows)
-        ]
-        return np.array(runs, np.int64).reshape(-1, 3)
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         return [function(self.xp, block, *arguments) for block in self.blocks]
+
+    def draw(self, is_drawn: Callable[..., Array], weights_of: Callable[..., Array], *arguments: Any) -> None:
+        if self.drawn is None:
+            self.drawn = self.xp.empty(self.n_rows, dtype=self.xp.bool), self.xp.empty_like(self.weights)
+        for block, rows in zip(self.blocks, self._block_rows, strict=True):
+            self.drawn[0][rows] = is_drawn(self.xp, block, *arguments)
+            self.drawn[1][:, rows] = weights_of(self.xp, block, *arguments)

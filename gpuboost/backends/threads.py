@@ -9,7 +9,8 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -47,7 +48,9 @@ def map_on_threads(function: Callable[[Any], Any], items: Sequence[Any], n_threa
         finally:
             deque(waiting, maxlen=0)  # after an error or Ctrl-C, leave the others nothing to start
 
-    helpers = [_pool().submit(work) for _ in range(min(n_threads, len(items)) - 1)]
+    helpers: list[Future] = []
+    with suppress(RuntimeError):  # the pool closes when the main thread ends; the caller then works alone
+        helpers += (_pool().submit(work) for _ in range(min(n_threads, len(items)) - 1))
     work()
     for helper in helpers:
         if not helper.cancel():

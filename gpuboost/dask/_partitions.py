@@ -58,7 +58,7 @@ def spread(cluster: Cluster, X: Any, y: Any, weight: Any, suffix: str = "") -> S
     columns = [_aligned(cluster, blocks[name], sizes, name + suffix) for name in given]
     if "sample_weight" not in given:
         columns.append([weight] * len(sizes))
-    parts = zip(*columns, range(len(sizes)), strict=True)
+    parts = zip(*columns, range(len(sizes)), starts_of(np.array(sizes))[:-1].tolist(), strict=True)
     return Shards(cluster, [part for part, size in zip(parts, sizes, strict=True) if size])
 
 

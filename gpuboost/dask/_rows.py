@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -44,7 +44,9 @@ class ShardedSamples:
         bins = find_bins(self.shards, plan.bins)
         n_channels, n_additions = zip(*self.shards.change(Shard.train, _store, plan, bins), strict=True)
         # The fit counts as one on a GPU if any worker has one.
-        return bins, ShardedRows(self.shards, n_channels[0], sum(n_additions), max(devices))
+        return bins, ShardedRows(
+            self.shards, n_channels[0], sum(n_additions), max(devices), plan.seed is not None
+        )
 
 
 @dataclass
@@ -53,6 +55,7 @@ class ShardedRows(Rows):
     n_channels: int
     n_additions: int
     device: str
+    has_lots: bool
 
     def split(self, parents: Array | None, splits: Array, n_leaves: int) -> Array:
         return sum(self.shards.change(Shard.train, _on_rows, "split", parents, splits, n_leaves))
@@ -60,7 +63,15 @@ class ShardedRows(Rows):
     def histogram(self, plane_of: Array | None, n_planes: int) -> Array:
         return sum(self.shards.ask(Shard.train, _on_rows, "histogram", plane_of, n_planes))
 
-    def reweight(self, factors: Array, scale: Array, histogram: Array) -> Array:
+    def draw(self, is_drawn: Callable[..., Array], weights_of: Callable[..., Array], *arguments: Any) -> None:
+        self.shards.change(Shard.train, _on_rows, "draw", is_drawn, weights_of, *arguments)
+
+    def totals(self, n_leaves: int) -> Array:
+        return sum(self.shards.ask(Shard.train, _on_rows, "totals", n_leaves))
+
+    def reweight(self, factors: Array, scale: Array, histogram: Array | None) -> Array:
+        if histogram is None:
+            return sum(self.shards.change(Shard.train, _on_rows, "reweight", factors, scale, None))
         answers = self.shards.change(Shard.train, _on_rows, "reweight", factors, scale, histogram.shape)
         changes, squares = zip(*answers, strict=True)
         for change in changes:
@@ -104,11 +115,10 @@ def _prepare(
 
 
 def _store(shard: Shard, plan: RowPlan, bins: Bins) -> tuple[int, int]:
-    if (resumed := plan.exponents_of) is not None:
-        samples = shard.samples[GIVEN].values()
-        plan = replace(plan, exponents_of=lambda _: np.hstack([resumed(each) for each in samples]))
     order, codes = shard.binner.order, shard.binner.codes(bins)
-    shard.rows = _end_to_end(shard).store(plan, shard.backend, order, bins, codes)
+    shard.rows = _end_to_end(shard).store(
+        plan, shard.backend, order, bins, codes, [*shard.samples[GIVEN].values()]
+    )
     del shard.binner
     return shard.rows.n_channels, shard.rows.n_additions
 
@@ -117,7 +127,7 @@ def _on_rows(shard: Shard, primitive: str, *arguments: Any) -> Any:
     """Run a primitive on the shard's device, with arguments and an answer that are on the host."""
     xp = shard.backend.xp
     on_device = map_arrays(xp.asarray, arguments)
-    if primitive == "reweight":  # only the change travels, not the histogram
+    if primitive == "reweight" and arguments[-1]:  # only the change travels, not the histogram
         change = xp.zeros(arguments[-1], dtype=xp.int64)
         answer: Any = change, shard.rows.reweight(on_device[0], on_device[1], change)
     else:

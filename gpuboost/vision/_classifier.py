@@ -80,6 +80,7 @@ class HaarClassifier(DescribesFeatures, AdaBoostClassifier):
         min_samples_leaf: int | float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,
+        subsample: int | float | None = None,
         criterion: str = "auto",
         max_bins: int | None = 256,
         class_weight: dict | str | None = None,

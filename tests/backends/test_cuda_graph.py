@@ -42,6 +42,7 @@ def work_per_round(model, X, y, **validation):
         ("MH", {"max_depth": 5, "max_features": 2, "max_bins": 16}),
         ("GENTLE", {"weighting": "logistic"}),
         ("R2", {"max_depth": 3}),
+        ("GENTLE", {"max_depth": 2, "subsample": 200}),
     ],
 )
 @pytest.mark.parametrize("validates", [False, True])

@@ -18,7 +18,8 @@ KINDS = {
     "sparse": {"max_depth": 2},
     "weights": {"max_depth": 2},
     "min_samples_leaf": {"max_depth": 2, "min_samples_leaf": 7},
-    "max_features": {"max_depth": 2, "max_features": 2, "random_state": 0},
+    "subsample": {"max_depth": 2, "subsample": 0.5, "min_samples_leaf": 2},
+    "max_features": {"max_depth": 2, "max_features": 2},
 }
 
 
@@ -33,7 +34,7 @@ def make_problem(algorithm, kind, n_rows=60, **parameters):
     if kind == "sparse":
         X = scipy.sparse.csr_array(X * (rng.random(X.shape) < 0.6))
     weight = rng.integers(0, 4, n_rows) * 0.7 if kind == "weights" else None
-    parameters = {"n_estimators": 4, "max_depth": 1} | KINDS[kind] | parameters
+    parameters = {"n_estimators": 4, "max_depth": 1, "random_state": 0} | KINDS[kind] | parameters
     if algorithm == "R2":
         return AdaBoostRegressor(**parameters), X, signal, weight
     y = np.digitize(signal, [0.5] if algorithm == "discrete" else [-0.3, 1.2])

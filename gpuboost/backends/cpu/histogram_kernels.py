@@ -37,6 +37,13 @@ def _select(leaf: Array, start: int, stop: int, is_chosen: Array, rows: Array, c
 
 
 @helper
+def _to_source(source: Array, rows: Array, count: int) -> None:
+    """Where `leaf` and `weights` hold only the `source` rows, find those rows' codes."""
+    for e in range(count if len(source) else 0):
+        rows[e] = source[uint64(rows[e])]
+
+
+@helper
 def _change(weights: Array, row: int, factor: float, is_writer: bool) -> int:
     weight = weights[uint64(row)]
     changed = multiplied(weight, factor)
@@ -84,8 +91,8 @@ def _sum_of_squares(
 @kernel
 def add_by_lane(
     runs: Array, first_part: int, last_part: int, is_writer: bool,
-    panels: Array, list_start: Array, cells: Array, cell_start: Array,
-    channel_of: Array, leaf: Array, weights: Array, plane_of: Array, factors: Array,
+    panels: Array, list_start: Array, cells: Array, cell_start: Array, n_rows: int,
+    channel_of: Array, source: Array, leaf: Array, weights: Array, plane_of: Array, factors: Array,
     skipped: Array, sums: Array, scale: Array, squares: Array,
     entries: Array, is_chosen: Array, row_weights: Array,
 ) -> None:  # fmt: skip
@@ -119,9 +126,10 @@ def add_by_lane(
                 squares[run] = _sum_of_squares(weights, start, stop, channel_of[:, label], scale, row_weights)
             if run + 1 < len(runs) and count + len(row_weights) + LOOK_AHEAD < len(rows):
                 continue  # the more rows at a time, the more use of a part's cells while they are cached
+            _to_source(source, rows, count)
             for part in range(first_part, last_part):
                 if len(list_start):
-                    starts = list_start[part * len(leaf) :]
+                    starts = list_start[part * n_rows :]
                     for e in range(count):
                         listed, plane, value = (
                             _row_of_lists(starts, cells, rows, e),
@@ -173,8 +181,8 @@ def _four(values: Array, first: int) -> tuple[int, int, int, int]:
 @kernel
 def add_lanes_together(
     runs: Array, first_part: int, last_part: int, is_writer: bool,
-    panels: Array, list_start: Array, cells: Array, cell_start: Array,
-    channel_of: Array, leaf: Array, weights: Array, slot_of: Array, factors: Array,
+    panels: Array, list_start: Array, cells: Array, cell_start: Array, n_rows: int,
+    channel_of: Array, source: Array, leaf: Array, weights: Array, slot_of: Array, factors: Array,
     common: Array, sums: Array,
     entries: Array, is_chosen: Array, units: Array,
 ) -> None:  # fmt: skip
@@ -212,9 +220,10 @@ def add_lanes_together(
                     sums[uint64(slots[e]), lane] += units[e, lane]
             if 2 * count < len(units) and (start < stop or run + 1 < len(runs)):
                 continue
+            _to_source(source, rows, count)
             for part in range(first_part, last_part):
                 if len(list_start):
-                    starts = list_start[part * len(leaf) :]
+                    starts = list_start[part * n_rows :]
                     for e in range(count):
                         _add_to_listed(
                             _row_of_lists(starts, cells, rows, e), units[e], sums[uint64(slots[e])]
@@ -226,6 +235,39 @@ def add_lanes_together(
                             _row_of_panel(codes, rows, e), offsets, units[e], sums[uint64(slots[e])]
                         )
             count = 0
+
+
+@kernel
+def add_by_leaf(runs: Array, channel_of: Array, leaf: Array, weights: Array, sums: Array) -> None:
+    """`sums` is (n_channels, n_leaves)."""
+    for run in range(len(runs)):
+        label, start, stop = runs[run, 0], runs[run, 1], runs[run, 2]
+        for lane in range(len(channel_of)):
+            own, lane_weights, run_leaf = (
+                sums[channel_of[lane, label]],
+                weights[lane, start:stop],
+                leaf[start:stop],
+            )
+            for i in range(stop - start):
+                own[uint64(run_leaf[i] if len(own) > 1 else 0)] += units_of(lane_weights[i])
+
+
+@kernel
+def multiply(
+    runs: Array, channel_of: Array, leaf: Array, weights: Array, factors: Array,
+    scale: Array, squares: Array, row_weights: Array,
+) -> None:  # fmt: skip
+    for run in range(len(runs)):
+        label, start, stop = runs[run, 0], runs[run, 1], runs[run, 2]
+        for lane in range(len(channel_of)):
+            channel, lane_weights, run_leaf = (
+                channel_of[lane, label],
+                weights[lane, start:stop],
+                leaf[start:stop],
+            )
+            for i in range(stop - start):
+                lane_weights[i] = multiplied(lane_weights[i], factors[uint64(run_leaf[i]), uint64(channel)])
+        squares[run] = _sum_of_squares(weights, start, stop, channel_of[:, label], scale, row_weights)
 
 
 @kernel

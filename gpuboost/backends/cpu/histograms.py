@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost._layout.codes import SparseCodes
+from gpuboost._layout.runs import label_runs
 from gpuboost.backends.base import LocalRows
 from gpuboost.backends.cpu import histogram_kernels as kernels
 from gpuboost.backends.cpu.layouts import NO_LISTS
@@ -43,10 +44,12 @@ class Accumulator:
         self.bins, self.lists, self.n_threads = rows.bins, lists, n_threads
         self.n_parts = len(panels) if lists is NO_LISTS else (len(lists.row_start) - 1) // rows.n_rows
         self.n_additions = rows.n_additions
-        self._arrays = panels, *lists[:2], rows.bins.cell_start, rows.channel_of, rows.leaf, rows.weights
+        self._codes = panels, *lists[:2], rows.bins.cell_start, rows.n_rows, rows.channel_of
+        self._rows = np.empty(0, np.int64), rows.leaf, rows.weights
+        self._additions_per_row, self._most_threads = rows.n_additions / rows.n_rows, n_threads
         # Long runs keep a part's histogram in use while it is in the cache; short ones balance better.
         self.run_rows = min(rows.n_rows, 1 << (14 if len(panels) > 1 else 12))
-        self.runs = rows.runs(self.run_rows)
+        self.runs = label_runs(rows.label_start, self.run_rows)
         n_entries = (4 if self.n_parts > 1 else 1) * self.run_rows
         self._entries = np.zeros((n_threads, 3, n_entries + kernels.LOOK_AHEAD + 1), np.int64)
         self._row_weights = np.empty((n_threads, self.run_rows))
@@ -60,6 +63,14 @@ class Accumulator:
         n_ready = max(2, min(n_entries, _MOST_VECTOR_VALUES // width)) * self._has_vectors
         self._units = np.zeros((n_threads, n_ready, width), np.int64)
 
+    def take_only(
+        self, leaf: np.ndarray, rows: np.ndarray, weights: np.ndarray, label_start: np.ndarray
+    ) -> None:
+        """From now on, add these rows with these weights."""
+        self._rows, self.runs = (rows, leaf[rows], weights), label_runs(label_start, self.run_rows)
+        self.n_additions = int(self._additions_per_row * len(rows))
+        self.n_threads = max(1, min(self._most_threads, self.n_additions // ADDITIONS_PER_THREAD))
+
     def add(
         self, plane_of: np.ndarray, factors: np.ndarray, scale: np.ndarray, histogram: np.ndarray
     ) -> np.ndarray:
@@ -71,7 +82,10 @@ class Accumulator:
 
         def work(thread: int, task: _Task) -> None:
             runs, entries = self.runs[task.runs].copy(), self._entries[thread]
-            job, own_squares = (runs, *task.parts, task.is_writer, *self._arrays), np.zeros(len(runs))
+            job, own_squares = (
+                (runs, *task.parts, task.is_writer, *self._codes, *self._rows),
+                np.zeros(len(runs)),
+            )
             is_chosen, skipped = np.empty(len(plane_of) + len(factors), np.uint8), self._none_skipped
             if vectors is not None:
                 skipped, sums = self._common, task.lane_sums.reshape(len(lane_sums), -1)
@@ -97,7 +111,7 @@ class Accumulator:
         n_copies = self.n_additions // (16 * whole.histogram.size)  # that cost little beside the adding
         by_parts, by_runs = min(self.n_threads, self.n_parts), min(self.n_threads, len(self.runs), n_copies)
         if by_parts > 1 and (by_parts > by_runs or self.n_parts >= 4 * by_parts or n_copies < 4):
-            return [whole._replace(parts=parts, is_writer=False) for parts in _shares(self.n_parts, by_parts)]
+            return [whole._replace(parts=parts, is_writer=False) for parts in shares(self.n_parts, by_parts)]
         if by_runs > 1:
             return [whole._replace(runs=slice(0, None, by_runs))] + [
                 whole._replace(
@@ -133,15 +147,15 @@ class Accumulator:
     def _finish(self, histogram: np.ndarray, sums: np.ndarray, vectors: _Vectors | None) -> None:
         n_threads = max(1, min(self.n_threads, histogram.size // ADDITIONS_PER_THREAD))
         if vectors is not None:
-            cells = _shares(self.bins.n_cells, n_threads)
+            cells = shares(self.bins.n_cells, n_threads)
             map_on_threads(
                 lambda own: kernels.spread_lanes(sums, vectors.planes, *own, histogram), cells, n_threads
             )
         if self.lists is not NO_LISTS:
-            planes = [histogram[first:last] for first, last in _shares(len(histogram), n_threads)]
+            planes = [histogram[first:last] for first, last in shares(len(histogram), n_threads)]
             layout = self.bins.cell_start, self.lists.zero_cell
             map_on_threads(lambda own: kernels.fill_unlisted(own, *layout), planes, n_threads)
 
 
-def _shares(n_items: int, n_shares: int) -> list[tuple[int, int]]:
+def shares(n_items: int, n_shares: int) -> list[tuple[int, int]]:
     return list(pairwise(n_items * share // n_shares for share in range(n_shares + 1)))

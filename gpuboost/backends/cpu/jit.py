@@ -3,25 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 from gpuboost._layout import scalars
+
+
+class _OptionalCache(FunctionCache):
+    """A full disk or a damaged file costs a compilation, not the fit."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        with suppress(Exception):  # whatever unpickling a damaged file raises
+            return super().load_overload(*arguments)
+        with suppress(OSError):
+            self.flush()
+        return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(*arguments)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, to run without the GIL. Kernels allocate nothing."""
     # Without numba's runtime, taking a view of an array does not count references.
     options = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # a read-only install with no writable cache folder
-        return numba.njit(**options)(function)
+    compiled = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # a read-only install with no writable cache folder
+        compiled._cache = _OptionalCache(function)
+    return compiled
 
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:

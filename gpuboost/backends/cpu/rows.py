@@ -10,9 +10,10 @@ import numpy as np
 from gpuboost._arrays import Array
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import RowData, SparseCodes
-from gpuboost.backends.base import LocalRows
+from gpuboost.backends.base import Block, LocalRows
+from gpuboost.backends.cpu import histogram_kernels as kernels
 from gpuboost.backends.cpu import routing
-from gpuboost.backends.cpu.histograms import ADDITIONS_PER_THREAD, NO_FACTORS, NO_PLANES, Accumulator
+from gpuboost.backends.cpu.histograms import ADDITIONS_PER_THREAD, NO_FACTORS, NO_PLANES, Accumulator, shares
 from gpuboost.backends.cpu.layouts import NO_LISTS, copy_columns, list_unusual_codes
 from gpuboost.backends.threads import map_on_threads
 
@@ -37,7 +38,10 @@ class CpuRows(LocalRows):
         n_routers = max(
             1, min(n_threads, (1 if len(columns) else 4) * self.n_rows // _ROUTED_ROWS_PER_THREAD)
         )
-        self._routed_runs = [self._accumulator.runs[t::n_routers].copy() for t in range(n_routers)]
+        self._runs = self._accumulator.runs
+        self._routed_runs = [self._runs[t::n_routers].copy() for t in range(n_routers)]
+        n_shares = max(1, min(n_threads, self.weights.size // _ROUTED_ROWS_PER_THREAD))
+        self._run_shares = [slice(*share) for share in shares(len(self._runs), n_shares)]
 
     def split(self, parents: Array | None, splits: Array, n_leaves: int) -> Array:
         if parents is None:
@@ -59,12 +63,51 @@ class CpuRows(LocalRows):
         if plane_of is None:
             self.leaf[...] = 0
             plane_of = np.arange(self.n_channels)[None, :]
+        if self.drawn is not None:
+            self._accumulator.take_only(self.leaf, *self.drawn)
         histogram = np.zeros((n_planes, self.bins.n_cells), np.int64)
         self._accumulator.add(plane_of, NO_FACTORS, np.empty(0), histogram)
         return histogram
 
-    def reweight(self, factors: Array, scale: Array, histogram: Array) -> Array:
+    def reweight(self, factors: Array, scale: Array, histogram: Array | None) -> Array:
+        if histogram is None:
+            squares = np.empty(len(self._runs))
+
+            def multiply(own: slice) -> None:
+                scratch = np.empty(self._accumulator.run_rows)
+                kernels.multiply(
+                    self._runs[own],
+                    self.channel_of,
+                    self.leaf,
+                    self.weights,
+                    factors,
+                    scale,
+                    squares[own],
+                    scratch,
+                )
+
+            map_on_threads(multiply, self._run_shares, len(self._run_shares))
+            return squares.sum()
         return self._accumulator.add(NO_PLANES, factors, scale, histogram).sum()
+
+    def totals(self, n_leaves: int) -> Array:
+        def add_up(own: slice) -> np.ndarray:
+            sums = np.zeros((self.n_channels, n_leaves), np.int64)
+            kernels.add_by_leaf(self._runs[own], self.channel_of, self.leaf, self.weights, sums)
+            return sums
+
+        return np.sum(map_on_threads(add_up, self._run_shares, len(self._run_shares)), axis=0).T.copy()
+
+    def draw(self, is_drawn: Callable[..., Array], weights_of: Callable[..., Array], *arguments: Any) -> None:
+        def of_block(xp: Any, block: Block) -> tuple[np.ndarray, np.ndarray]:
+            places = np.flatnonzero(is_drawn(xp, block, *arguments))
+            return places, weights_of(
+                xp, block._replace(weights=block.weights.take(places, axis=1)), *arguments
+            )
+
+        places, weights = zip(*self.map(of_block), strict=True)
+        rows = np.concatenate([own + rows.start for own, rows in zip(places, self._block_rows, strict=True)])
+        self.drawn = rows, np.concatenate(weights, axis=1), np.searchsorted(rows, self.label_start)
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         n_threads = self._n_threads if self.n_rows > self.block_rows else 1

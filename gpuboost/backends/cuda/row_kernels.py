@@ -43,6 +43,14 @@ def _goes_right(
     return not goes_left(code, splits[slot, 1], splits[slot, 2], splits[slot, 3])
 
 
+@device_rawkernel
+def _add(shared: Array, size: int, sums: Array, row: int, column: int, value: int) -> None:
+    if size > 0:
+        add_shared(shared, size, row * sums.shape[1] + column, value)
+    else:
+        jit.atomic_add(sums, (row, column), uint64(value))
+
+
 @rawkernel
 def route(
     words: Array, bits: int, row_start: Array, cells: Array, zero_cell: Array, layout: Array,
@@ -61,19 +69,32 @@ def route(
                 own_leaf = n_leaves + slot
             leaf[row] = own_leaf
         label, count = run_of(label_start, row), multiplicity[row] if len(multiplicity) > 0 else 1
-        if size > 0:
-            add_shared(shared, size, own_leaf * n_labels + label, count)
-        else:
-            jit.atomic_add(counts, (own_leaf, label), uint64(count))
+        _add(shared, size, counts, own_leaf, label, count)
     jit.syncthreads()
     for cell in range(int64(jit.threadIdx.x), size, int64(jit.blockDim.x)):
         flush_shared(shared, size, cell, counts, cell // n_labels, cell % n_labels)
 
 
 @rawkernel
+def add_by_leaf(
+    label_start: Array, channel_of: Array, leaf: Array, weights: Array, size: int, sums: Array
+) -> None:
+    shared, n_channels = jit.shared_memory(uint32, None), sums.shape[1]
+    clear_shared(shared, size)
+    jit.syncthreads()
+    for row in range(first_item(), len(leaf), item_stride()):
+        own_leaf, label = int64(leaf[row]) if len(sums) > 1 else 0, run_of(label_start, row)
+        for lane in range(len(weights)):
+            _add(shared, size, sums, own_leaf, channel_of[lane, label], units_of(weights[lane, row]))
+    jit.syncthreads()
+    for cell in range(int64(jit.threadIdx.x), size, int64(jit.blockDim.x)):
+        flush_shared(shared, size, cell, sums, cell // n_channels, cell % n_channels)
+
+
+@rawkernel
 def list_rows(
     runs: Array, words: Array, bits: int, row_start: Array, cells: Array, zero_cell: Array, layout: Array,
-    root_split: Array, channel_of: Array, leaf: Array, weights: Array,
+    root_split: Array, channel_of: Array, leaf: Array, is_drawn: Array, weights: Array,
     plane_of: Array, factors: Array, scale: Array,
     starts: Array, sizes: Array, listed_rows: Array, listed_units: Array, squares: Array,
 ) -> None:  # fmt: skip
@@ -97,6 +118,8 @@ def list_rows(
                 leaf[row] = own_leaf
             elif is_row:
                 own_leaf = int64(leaf[row])
+            if is_row and len(is_drawn) > 0:
+                is_row = is_drawn[row]
             slot = own_leaf if by_leaf else 0
             for lane in range(len(weights)):
                 channel, plane, units, place = channel_of[lane, runs[run, 0]], -1, 0, 0

@@ -15,11 +15,11 @@ import numpy as np
 from gpuboost._arrays import Array
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import RowData, SparseCodes
-from gpuboost._layout.runs import starts_of
+from gpuboost._layout.runs import label_runs, starts_of
 from gpuboost.backends.base import LocalRows
 from gpuboost.backends.cuda.histogram_kernels import add_listed, fill_zero_cells
 from gpuboost.backends.cuda.jit import MOST_BLOCKS, SHARED_CELLS, THREADS, absent, launch, launch_blocks, xp
-from gpuboost.backends.cuda.row_kernels import list_rows, route
+from gpuboost.backends.cuda.row_kernels import add_by_leaf, list_rows, route
 from gpuboost.backends.cuda.search import CudaCells
 
 _RUN_ROWS = 1 << 11
@@ -44,7 +44,10 @@ class CudaRows(LocalRows):
             self._shared_cells = size if size <= SHARED_CELLS else 0
         self._codes: tuple[Array, ...] = (words, bits, *lists, self._cells.layout)
         self._multiplicity = absent(xp.int64) if self.multiplicity is None else self.multiplicity
-        self._label_start, self._runs = xp.asarray(self.label_start), xp.asarray(self.runs(_RUN_ROWS))
+        self._label_start, self._runs = (
+            xp.asarray(self.label_start),
+            xp.asarray(label_runs(self.label_start, _RUN_ROWS)),
+        )
         sizes = np.broadcast_to(np.diff(self.label_start), data.channel_of.shape)
         channel_sizes = np.bincount(data.channel_of.ravel(), sizes.ravel()).astype(np.int64)
         self._channel_start = xp.asarray(starts_of(channel_sizes)[:-1])
@@ -75,10 +78,22 @@ class CudaRows(LocalRows):
         self._add(starts, self._list(n_planes, starts, plane_of=plane_of)[0], *self._listed, histogram)
         return histogram
 
-    def reweight(self, factors: Array, scale: Array, histogram: Array) -> Array:
+    def reweight(self, factors: Array, scale: Array, histogram: Array | None) -> Array:
+        if histogram is None:
+            return xp.sum(
+                self._list(self.n_channels, absent(xp.int64), absent(xp.int64, 2), factors, scale)[1]
+            )
         sizes, squares = self._list(self.n_channels, self._channel_start, absent(xp.int64, 2), factors, scale)
         self._add(self._channel_start, sizes, *self._listed, histogram)
         return xp.sum(squares)
+
+    def totals(self, n_leaves: int) -> Array:
+        self._settle()
+        sums = xp.zeros((n_leaves, self.n_channels), dtype=xp.int64)
+        size = sums.size if sums.size <= SHARED_CELLS else 0
+        rows = self._label_start, self.channel_of, self.leaf, self.weights
+        launch(add_by_leaf, self.n_rows, *rows, size, sums.view(xp.uint64), shared_cells=size)
+        return sums
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         self._settle()
@@ -116,11 +131,12 @@ class CudaRows(LocalRows):
         scale: Array | None = None,
     ) -> tuple[Array, Array]:
         """Return the length of each plane's list, and each thread's sum of squared weights."""
+        weights = absent(xp.bool), self.weights
         if factors is None:
-            factors, scale = absent(xp.float64, 2), absent(xp.float64)
+            factors, scale, weights = absent(xp.float64, 2), absent(xp.float64), self.drawn or weights
         n_blocks = max(1, min(len(self._runs), MOST_BLOCKS))
         sizes, squares = xp.zeros(n_planes, dtype=xp.int64), xp.empty(n_blocks * THREADS, dtype=xp.float64)
-        rows = self._runs, *self._codes, self._take_root_split(), self.channel_of, self.leaf, self.weights
+        rows = self._runs, *self._codes, self._take_root_split(), self.channel_of, self.leaf, *weights
         lists = starts, sizes.view(xp.uint64), *self._listed
         launch_blocks(list_rows, n_blocks, *rows, plane_of, factors, scale, *lists, squares)
         return sizes, squares

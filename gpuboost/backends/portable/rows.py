@@ -45,13 +45,22 @@ class PortableRows(LocalRows):
 
     def histogram(self, plane_of: Array | None, n_planes: int) -> Array:
         planes = self.channel if plane_of is None else self._look_up(plane_of)
-        return self._add_up(planes, self.xp.where(planes >= 0, self.units_of(self.weights), 0), n_planes)
+        is_drawn, weights = self.drawn or (True, self.weights)
+        return self._add_up(
+            planes, self.xp.where((planes >= 0) & is_drawn, self.units_of(weights), 0), n_planes
+        )
 
-    def reweight(self, factors: Array, scale: Array, histogram: Array) -> Array:
+    def totals(self, n_leaves: int) -> Array:
+        places = self.xp.astype(self.leaf, self.xp.int64) * (self.n_channels * (n_leaves > 1)) + self.channel
+        sums = scatter_add(self.xp, n_leaves * self.n_channels, places, self.units_of(self.weights))
+        return self.xp.reshape(sums, (n_leaves, self.n_channels))
+
+    def reweight(self, factors: Array, scale: Array, histogram: Array | None) -> Array:
         xp = self.xp
         before = self.units_of(self.weights)
         self.weights[...] = self._multiplied(self.weights, self._look_up(factors))
-        histogram += self._add_up(self.channel, self.units_of(self.weights) - before, self.n_channels)
+        if histogram is not None:
+            histogram += self._add_up(self.channel, self.units_of(self.weights) - before, self.n_channels)
         scales = xp.reshape(xp.take(scale, xp.reshape(self.channel, (-1,))), self.channel.shape)
         row_weights = xp.sum(self.weights * scales, axis=0)
         return xp.sum(row_weights * row_weights)
