@@ -27,13 +27,12 @@ from gpuboost._fitted import FittedEstimator
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.shards import GIVEN, HELD_OUT, Part, Shard
 from gpuboost._inputs.survey import read_training_tables
-from gpuboost._inputs.tensors import return_like
+from gpuboost._inputs.tensors import leave_gpu, return_like
 from gpuboost._limits import MAX_BINS, MAX_DEPTH
 from gpuboost._training.drawing import LEAST_DEEP
 from gpuboost._training.evaluation import staged_row_weights
 from gpuboost._training.fit import Job, fit_model
 from gpuboost._training.read import (
-    move_to_host,
     read_sample,
     read_tables,
     read_targets,
@@ -311,9 +310,9 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         return tree or self.estimator
 
     def _shards(self, X: Any, y: Any, sample_weight: Any, suffix: str = "") -> Any:
-        return Shard(Part(X, y, sample_weight))
+        return Shard(Part(leave_gpu(X) if self.device == "cpu" else X, y, sample_weight))
 
-    def _dataset(self, shard: Any, name: str, reader: Reader) -> Dataset:
+    def _dataset(self, shard: Any, name: str) -> Dataset:
         return shard.samples[name][0]
 
     def _read_training_tables(self, shards: Any, learner: Any, previous: Model | None) -> Reader:
@@ -346,30 +345,24 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         rounds = {name: values for name, values in previous.rounds.items() if name != "validation_error"}
         return replace(previous, reader=start.reader, rule=start.rule, rounds=rounds, calibration=1.0)
 
-    def _placed(self, *arguments: Any) -> Any:
-        shards = self._shards(*arguments)
-        if self.device == "cpu":
-            shards.change(move_to_host)
-        return shards
-
     def _read_job(self, train: tuple, val: tuple, learner: Any, previous: Model | None, seed: Any) -> Job:
-        shards, class_weight = self._placed(*train), getattr(self, "class_weight", None)
+        shards, class_weight = self._shards(*train), getattr(self, "class_weight", None)
         reader = self._read_training_tables(shards, learner, previous)
         classes = read_targets(shards, isinstance(self, ClassifierMixin), class_weight)
         validation = None
         if val[0] is not None:
-            given = self._placed(*val, "_val")
+            given = self._shards(*val, "_val")
             given.change(read_tables, reader, type(self).__name__, "X_val")
             read_targets(given, classes is not None, class_weight, classes, "_val")
-            validation = self._dataset(given, GIVEN, reader)
+            validation = self._dataset(given, GIVEN)
         elif self.early_stopping:
             split_off(shards, self.validation_fraction, seed or 0)
-            validation = self._dataset(shards, HELD_OUT, reader)
+            validation = self._dataset(shards, HELD_OUT)
         start = Model(self._rule(classes), reader, classes)
         if previous is not None:
             start = self._resume(previous, start)
         start = replace(start, seed=seed, n_jobs=self.n_jobs)
-        return self._job(start, self._dataset(shards, GIVEN, reader), validation, learner)
+        return self._job(start, self._dataset(shards, GIVEN), validation, learner)
 
     def _hook_arguments(self, hook: str, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
         metadata = None if sample_weight is None else {"sample_weight": sample_weight}

@@ -88,9 +88,7 @@ class ClassRule(Rule):
         score = CLASS_SCORES[self.default_criterion if name == "auto" else name]
         return ClassCriterion(score, self.n_classes * self.per_label)
 
-    def row_state(
-        self, target: np.ndarray, stored: Callable, weight: Array, exponents: Array
-    ) -> Array | None:
+    def row_state(self, targets: Callable[[], Array], weight: Array, exponents: Array) -> Array | None:
         if self._weight_function is None:
             return None
         xp = namespace_of(weight)

@@ -70,8 +70,8 @@ class R2(Rule):
         emphasis = np.maximum(self.squares(target, kept) / self.variance - 8, 1) if self.variance else None
         return np.zeros(len(target), np.uint8), emphasis
 
-    def row_state(self, target: np.ndarray, stored: Callable, weight: Array, exponents: Array) -> Array:
-        scaled = self.scaled(stored(target))
+    def row_state(self, targets: Callable[[], Array], weight: Array, exponents: Array) -> Array:
+        scaled = self.scaled(targets())
         return namespace_of(scaled).stack([scaled, scaled])
 
     def criterion(self, name: str, max_depth: int) -> SquaredError:

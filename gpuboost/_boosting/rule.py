@@ -47,7 +47,7 @@ class Rule(ABC):
     one_class_per_leaf = False  # whether a leaf is stored as the class that it votes for
     per_label = False  # whether each class is a yes-or-no problem of its own
     takes_median = False  # of the learners' predictions, in place of their sum
-    is_additive = False  # whether the rows' weights follow from the summed votes alone
+    is_additive = False  # whether the rows' weights are known to follow from the summed votes alone
     is_discrete = False  # whether this is Freund and Schapire's algorithm
     leaves_per_row = 8.0  # with room for this many, a tree is taken to fit every row; see `_training.drawing`
 
@@ -71,9 +71,7 @@ class Rule(ABC):
         """Return the rows' labels, and what each counts for in placing the bins, if not 1."""
         return target, None
 
-    def row_state(
-        self, target: np.ndarray, stored: Callable, weight: Array, exponents: Array
-    ) -> Array | None:
+    def row_state(self, targets: Callable[[], Array], weight: Array, exponents: Array) -> Array | None:
         """Return the `Block.state` of rows with a starting `weight`, and `exponents` from earlier rounds."""
         return None
 

@@ -18,7 +18,8 @@ from gpuboost._training.drawing import can_fit_every_row, may_draw, with_draws
 from gpuboost._training.evaluation import best_calibration, final_losses, resumed, staged_losses
 from gpuboost._training.foreign_learner import ForeignLearner
 from gpuboost._training.loop import Booster, Learner, Watcher
-from gpuboost._training.sample import Dataset, RowPlan, Sample, Size, size_of
+from gpuboost._training.sample import Dataset, Sample, Size, size_of
+from gpuboost._training.storing import RowPlan, bin_rows
 from gpuboost._training.tree_learner import TreeLearner
 from gpuboost._training.watchers import ProgressBar, Validation, first_best
 from gpuboost.backends import choose_backend
@@ -41,6 +42,7 @@ class Job:
     keeps_failed_first: bool = False
     verbose: Any = False
     subsample: Any = None
+    bin_rows: Callable[..., tuple] = bin_rows
 
 
 def fit_model(
@@ -103,7 +105,7 @@ def _bin(job: Job, start: Model, size: Size, backend: Backend) -> Learner:
     plan = replace(
         plan, counts_rows=tree.min_samples_leaf > 1, seed=start.seed if tree.n_drawn_rows else None
     )
-    return TreeLearner(tree, start, backend, *job.train.rows(plan, backend))
+    return TreeLearner(tree, start, backend, *job.bin_rows(job.train, plan, backend))
 
 
 def _boost(

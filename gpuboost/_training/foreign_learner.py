@@ -14,7 +14,8 @@ from gpuboost._boosting.rule import Leaves, Rule
 from gpuboost._ensemble.foreign import Estimators, OnePerClass, learner_labels, learner_outputs
 from gpuboost._ensemble.model import Model
 from gpuboost._layout.bins import Bins
-from gpuboost._training.sample import RowPlan, Sample
+from gpuboost._training.sample import Sample
+from gpuboost._training.storing import RowPlan, make_binner, store_rows
 from gpuboost.backends.portable import Backend
 from gpuboost.backends.portable.rows import PortableRows
 
@@ -39,10 +40,9 @@ class ForeignLearner:
         self.seed, self.n_rounds = start.seed or 0, len(start)
         if self.classes is not None:
             _check_classifier(estimator, self.rule)
-        backend = Backend()
-        order = sample.binner(plan, backend, []).order
-        no_codes = backend.empty_codes(order.n_rows, 0, 1, width=1)
-        self.weights = self.rule.start(np, sample.store(plan, backend, order, Bins.constant(0), no_codes))
+        binner = make_binner([sample], plan, Backend())
+        order, no_codes = binner.order, binner.backend.empty_codes(sample.n_rows, 0, 1, width=1)
+        self.weights = self.rule.start(np, store_rows([sample], plan, binner, Bins.constant(0), no_codes))
         kept = np.flatnonzero(order.position >= 0)
         self.data = (sample.table if sample.kept is None else sample.table.take(kept)).data
         self.target, self.position = sample.target[kept], order.position[kept].astype(np.int64)

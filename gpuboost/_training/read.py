@@ -10,7 +10,6 @@ from gpuboost._inputs.read import Reader
 from gpuboost._inputs.shards import GIVEN, HELD_OUT, Part, Shard
 from gpuboost._inputs.spelling import warn_of_twins
 from gpuboost._inputs.targets import check_some_weight, match_labels, read_labels, read_values, read_weights
-from gpuboost._inputs.tensors import leave_gpu
 from gpuboost._training.sample import Sample
 
 
@@ -21,12 +20,6 @@ class _Tally(NamedTuple):
     largest_weight: float
     classes: Any  # None for regression
     totals: Any  # the weight of each class, in units of `largest_weight`
-
-
-def move_to_host(shard: Shard) -> list:
-    for part in shard.parts:
-        part.X = leave_gpu(part.X)
-    return []
 
 
 def read_tables(shard: Shard, reader: Reader, owner: str, name: str = "X") -> list:

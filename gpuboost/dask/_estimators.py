@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from inspect import Parameter, signature
 from typing import Any, ClassVar, Self
 
@@ -18,13 +18,14 @@ from gpuboost import classifier, regressor
 from gpuboost._base import BaseAdaBoost
 from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._ensemble.model import Model
-from gpuboost._inputs.read import Reader, match_columns
+from gpuboost._inputs.read import match_columns
 from gpuboost._inputs.table import SparseTable
+from gpuboost._inputs.tensors import leave_gpu
 from gpuboost._training.fit import Job
 from gpuboost._training.scores import scores
 from gpuboost.dask._cluster import Cluster, ShardLostError, Shards
 from gpuboost.dask._partitions import columns_of, spread
-from gpuboost.dask._rows import ShardedSamples
+from gpuboost.dask._rows import ShardedSamples, bin_shards
 from gpuboost.dask._scores import by_blocks, tally_parts
 from gpuboost.dask._shard import Shard
 
@@ -72,6 +73,12 @@ def _no_answers(model: Model, method: str) -> np.ndarray:
 def _refuse_sparse(shard: Shard) -> list:
     if any(isinstance(part.table, SparseTable) for part in shard.parts):
         raise TypeError("gpuboost.dask fits on dense blocks only; make them dense, or fit on one machine.")
+    return []
+
+
+def _move_to_host(shard: Any) -> list:
+    for part in shard.parts:
+        part.X = leave_gpu(part.X)
     return []
 
 
@@ -149,14 +156,18 @@ class _Sharded(BaseAdaBoost):
         return learner
 
     def _shards(self, X: Any, y: Any, sample_weight: Any, suffix: str = "") -> Shards:
-        return spread(self._cluster, X, y, sample_weight, suffix)
+        shards = spread(self._cluster, X, y, sample_weight, suffix)
+        if self.device == "cpu":
+            shards.change(_move_to_host)
+        return shards
 
-    def _dataset(self, shards: Any, name: str, reader: Reader) -> ShardedSamples:
+    def _dataset(self, shards: Any, name: str) -> ShardedSamples:
         shards.ask(_refuse_sparse)
-        return ShardedSamples(shards, name, self.n_estimators, self.device, self.n_jobs)
+        return ShardedSamples(shards, name)
 
     def _job(self, *arguments: Any) -> Job:
-        return replace(super()._job(*arguments), device="cpu")  # the client only searches histograms
+        bin_rows = partial(bin_shards, choice=(self.device, self.n_estimators, self.n_jobs))
+        return replace(super()._job(*arguments), device="cpu", bin_rows=bin_rows)  # the client only searches
 
 
 class AdaBoostClassifier(_Sharded, classifier.AdaBoostClassifier):

@@ -8,12 +8,10 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-import numpy as np
-
 from gpuboost._arrays import Array, map_arrays, to_host
 from gpuboost._inputs.shards import GIVEN
 from gpuboost._layout.bins import Bins
-from gpuboost._training.sample import RowPlan, Sample
+from gpuboost._training.storing import RowPlan, make_binner, store_rows
 from gpuboost.backends import choose_backend, use_compiled_kernels
 from gpuboost.backends.base import Rows
 from gpuboost.backends.portable import Backend
@@ -24,29 +22,23 @@ from gpuboost.dask._shard import Shard
 
 @dataclass
 class ShardedSamples:
-    """A `Dataset` on the workers, and the estimator's parameters that choose each worker's backend."""
+    """A `Dataset` on the workers."""
 
     shards: Shards
     name: str  # which of each shard's samples
-    n_rounds: int
-    worker_device: str
-    n_jobs: int | None
-
     device = "cpu"  # the histograms arrive in the client's memory
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         return self.shards.ask(_map_samples, self.name, function, arguments)
 
-    def rows(self, plan: RowPlan, backend: Backend) -> tuple[Bins, Rows]:
-        is_large = type(backend) is not Backend  # the client has sized up the whole fit
-        choice = self.worker_device, self.n_rounds, self.n_jobs, is_large
-        devices = self.shards.change(Shard.train, _prepare, plan, *choice)
-        bins = find_bins(self.shards, plan.bins)
-        n_channels, n_additions = zip(*self.shards.change(Shard.train, _store, plan, bins), strict=True)
-        # The fit counts as one on a GPU if any worker has one.
-        return bins, ShardedRows(
-            self.shards, n_channels[0], sum(n_additions), max(devices), plan.seed is not None
-        )
+
+def bin_shards(samples: ShardedSamples, plan: RowPlan, backend: Backend, choice: tuple) -> tuple[Bins, Rows]:
+    """`choice` has the estimator's parameters that choose each worker's backend."""
+    shards, is_large = samples.shards, type(backend) is not Backend  # the client has sized up the whole fit
+    device = max(shards.change(Shard.train, _prepare, plan, *choice, is_large))  # a GPU if any worker has one
+    bins = find_bins(shards, plan.bins)
+    n_channels, n_additions = zip(*shards.change(Shard.train, _store, plan, bins), strict=True)
+    return bins, ShardedRows(shards, n_channels[0], sum(n_additions), device, plan.seed is not None)
 
 
 @dataclass
@@ -89,18 +81,6 @@ def _map_samples(shard: Shard, name: str, function: Callable[..., Any], argument
     return [function(sample, *arguments) for sample in shard.samples[name].values()]
 
 
-def _end_to_end(shard: Shard) -> Sample:
-    """Return the targets and weights of all the training samples as one, with no table."""
-    samples = list(shard.samples[GIVEN].values())
-    if len(samples) == 1:
-        return samples[0]
-    target = np.concatenate([sample.target for sample in samples])
-    weight = None if samples[0].weight is None else np.concatenate([sample.weight for sample in samples])
-    if all(sample.kept is None for sample in samples):
-        return Sample(None, target, weight)
-    return Sample(None, target, weight, np.concatenate([sample.row_weights > 0 for sample in samples]))
-
-
 def _prepare(
     shard: Shard, plan: RowPlan, device: str, n_rounds: int, n_jobs: int | None, is_large: bool
 ) -> str:
@@ -110,14 +90,13 @@ def _prepare(
     work = sum(sample.n_entries for sample in samples) * len(plan.rule.channel_of) * n_rounds
     shard.backend = choose_backend(device, samples[0].device, work, n_jobs)
     with shard.backend.activated():
-        shard.binner = _end_to_end(shard).binner(plan, shard.backend, [sample.table for sample in samples])
+        shard.binner = make_binner(samples, plan, shard.backend)
     return shard.backend.device
 
 
 def _store(shard: Shard, plan: RowPlan, bins: Bins) -> tuple[int, int]:
-    order, codes = shard.binner.order, shard.binner.codes(bins)
-    shard.rows = _end_to_end(shard).store(
-        plan, shard.backend, order, bins, codes, [*shard.samples[GIVEN].values()]
+    shard.rows = store_rows(
+        [*shard.samples[GIVEN].values()], plan, shard.binner, bins, shard.binner.codes(bins)
     )
     del shard.binner
     return shard.rows.n_channels, shard.rows.n_additions
