@@ -29,8 +29,9 @@ class Shape:
 
     trees: int
     depth: int = 1
-    algorithm: str = "SAMME"
+    algorithm: Any = "SAMME"
     keep_best: bool = False
+    weighting: Any = "exponential"
 
     def booster_rounds(self, data: Dataset) -> int:
         """A booster grows a tree per class per round; an MH tree does the work of such a round."""
@@ -99,7 +100,7 @@ class Ours(Library):
         options = self.options | {"n_estimators": shape.trees, "max_depth": shape.depth}
         if data.regression:
             return package.AdaBoostRegressor(keep_best=shape.keep_best, **options)
-        return package.AdaBoostClassifier(algorithm=shape.algorithm, **options)
+        return package.AdaBoostClassifier(algorithm=shape.algorithm, weighting=shape.weighting, **options)
 
     @property
     def options(self) -> dict[str, Any]:

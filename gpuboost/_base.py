@@ -292,10 +292,12 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
     def _learner(self) -> Any:
         """Return the built-in learner's parameters, or the estimator to clone."""
         if self.estimator is None:
-            if self.max_depth == 1 and (self.max_leaf_nodes or 0) > 2:
-                warnings.warn(
-                    "max_leaf_nodes has no effect on stumps; also pass max_depth=None.", stacklevel=4
+            is_default = self.max_depth == signature(type(self)).parameters["max_depth"].default
+            if is_default and (self.max_leaf_nodes or 0) > (most := 2 ** (self.max_depth or 0)):
+                message = (
+                    f"max_depth={self.max_depth} allows {most} leaves; for more, also pass max_depth=None."
                 )
+                warnings.warn(message, stacklevel=4)
             return TreeParameters(**{name: getattr(self, name) for name in TREE_PARAMETERS})
         tree = as_tree_parameters(self.estimator, isinstance(self, ClassifierMixin))
         unused = (
@@ -345,7 +347,9 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         rounds = {name: values for name, values in previous.rounds.items() if name != "validation_error"}
         return replace(previous, reader=start.reader, rule=start.rule, rounds=rounds, calibration=1.0)
 
-    def _read_job(self, train: tuple, val: tuple, learner: Any, previous: Model | None, seed: Any) -> Job:
+    def _read_job(
+        self, train: tuple, val: tuple[Any, Any, Any], learner: Any, previous: Model | None, seed: Any
+    ) -> Job:
         shards, class_weight = self._shards(*train), getattr(self, "class_weight", None)
         reader = self._read_training_tables(shards, learner, previous)
         classes = read_targets(shards, isinstance(self, ClassifierMixin), class_weight)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import sys
+import traceback
 
 
 class DeviceError(RuntimeError):
@@ -24,7 +26,10 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def is_gpu_failure(error: BaseException) -> bool:
     is_from_other_pool = type(error) is MemoryError and "cupy" in sys.modules  # such as RMM's
-    return isinstance(error, DeviceError | GpuTooSmallError) or _is_from_cupy(error) or is_from_other_pool
+    # CuPy raises built-in errors too: Thrust's, and a TypeError for a user's code that only NumPy can run.
+    places = "".join([*traceback.format_tb(error.__traceback__), *getattr(error, "__notes__", ())])
+    is_in_cupy = _is_from_cupy(error) or bool(re.search(r'File "(.*[/\\])?cupy[/\\]', places))
+    return isinstance(error, DeviceError | GpuTooSmallError) or is_in_cupy or is_from_other_pool
 
 
 def _is_from_cupy(error: BaseException) -> bool:

@@ -15,7 +15,7 @@ from gpuboost._boosting.weighting import WEIGHTINGS
 from gpuboost._ensemble.model import Model
 from gpuboost._fitted import FittedClassifier, labels_of
 from gpuboost._inputs.tensors import return_like
-from gpuboost.rules import BUILT_IN, ClassRule, rule_for
+from gpuboost.rules import BUILT_IN, ClassRule, check_own, rule_for
 
 # (model, votes, the number of rounds that cast them) -> a result
 _View = Callable[[Model, Array, int], Array]
@@ -186,6 +186,8 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
         return history
 
     def _rule(self, classes: np.ndarray) -> ClassRule:
+        if isinstance(self.algorithm, ClassRule):
+            check_own(self.algorithm)
         default = "MH" if len(classes) > 2 and self.estimator is None else "SAMME"
         return rule_for(
             default if self.algorithm == "auto" else self.algorithm,

@@ -5,17 +5,19 @@ Their methods take `xp`, the array API namespace of NumPy or CuPy. See docs/own-
 
 from __future__ import annotations
 
+from inspect import isfunction
 from typing import Any
 
 import numpy as np
 
 from gpuboost._arrays import Array, Namespace, elementwise, first_true
 from gpuboost._boosting.classification import ClassRule
-from gpuboost._boosting.criteria import TIE, TINY, ClassCriterion
+from gpuboost._boosting.criteria import CLASS_SCORES, TIE, TINY, ClassCriterion
 from gpuboost._boosting.rule import against_chance, log_odds
 
 __all__ = ["ClassRule", "Gentle", "RealMH", "RealRule", "Samme", "SammeR"]
 
+_FROM_ESTIMATOR = ("learning_rate", "n_classes", "n_labels", "n_outputs", "weighting")
 _PERFECT_ERROR = 1e-3  # beyond outvoting the others, a perfect learner counts as one with this error
 
 
@@ -114,6 +116,16 @@ class Gentle(RealRule):
 
 
 BUILT_IN: dict[str, type[ClassRule]] = {rule.name: rule for rule in (Samme, SammeR, RealMH, Gentle)}
+
+
+def check_own(rule: ClassRule) -> None:
+    """Refuse a user's rule whose attributes would be overwritten, or would hide a method."""
+    if taken := sorted(
+        name for name in vars(rule) if name in _FROM_ESTIMATOR or isfunction(getattr(ClassRule, name, 0))
+    ):
+        raise ValueError(f"{rule.name} sets {taken}, which gpuboost uses for something else; rename them.")
+    if rule.default_criterion not in CLASS_SCORES:
+        raise ValueError(f"{rule.name}.default_criterion must be one of {list(CLASS_SCORES)}.")
 
 
 def rule_for(

@@ -11,6 +11,7 @@ from bench.suites import (
     gpu,
     haar,
     memory,
+    own,
     predict,
     scaling,
     zhu,
@@ -18,7 +19,7 @@ from bench.suites import (
 
 SUITES = {
     module.__name__.rpartition(".")[2]: module.CASES
-    for module in (fit, adaboost, zhu, accuracy, predict, cold, memory, scaling, haar, calls, dask, gpu)
+    for module in (fit, own, adaboost, zhu, accuracy, predict, cold, memory, scaling, haar, calls, dask, gpu)
 }
 CASES: dict[str, Case] = {
     f"{suite}/{name}": case for suite, cases in SUITES.items() for name, case in cases.items()

@@ -58,7 +58,7 @@ class ClassRule(Rule):
     def bound(self, **settings: Any) -> ClassRule:
         """Return a copy that has `n_classes` and other settings of the estimator."""
         rule = copy.copy(self)
-        vars(rule).update(settings)
+        vars(rule).update(copy.deepcopy(vars(self)), **settings)
         vars(rule).update(n_labels=rule.n_classes, n_outputs=rule.n_classes)
         return rule
 
@@ -117,6 +117,10 @@ class ClassRule(Rule):
         error, weight, failed = (
             judged if self.is_built_in else (self._shaped(xp, "judge", part, ()) for part in judged)
         )
+        if (
+            not self.is_built_in
+        ):  # the textbook weight of a perfect learner is infinite, and is replaced later
+            weight = xp.where(error == 0, 1.0, weight)
         exponents = self._shaped(xp, "exponents", self.exponents(xp, outputs * weight), mass.shape)
         if self._weight_function is not None:
             return Verdict(outputs, error, weight, failed, *weights.shift_margins(exponents))

@@ -36,6 +36,8 @@ def weights_at(xp: Namespace, weighting: Weighting, margins: Array) -> Array:
     given = margins[0, :] if margins.shape[0] == 1 else margins.T
     if xp is np:
         given.flags.writeable = False
+    elif weighting not in WEIGHTINGS.values():  # CuPy has no read-only arrays
+        given = xp.asarray(given, copy=True)
     weights = weighting(xp, given)
     if (shape := getattr(weights, "shape", None)) != given.shape:
         raise ValueError(f"weighting must return one weight per margin, of shape {given.shape}; got {shape}.")

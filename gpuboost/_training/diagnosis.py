@@ -23,6 +23,8 @@ def first_failure(learner: Any, rule: Rule) -> str:
     remedy = "a stronger estimator" + ("" if rule.one_class_per_leaf else ", algorithm='SAMME'")
     if isinstance(learner, TreeParameters):
         remedy = f"deeper trees, such as max_depth={(learner.max_depth or 1) + 1}, weaker limits on them"
+    if not getattr(rule, "is_built_in", True):
+        remedy = f"`outputs` that lower the loss which {rule.name}.exponents defines, {remedy}"
     return (
         "The first learner is no better than chance (the same as or worse than random guessing), so "
         f"there is nothing to boost. Try {remedy}, or features that tell the classes apart."

@@ -121,7 +121,9 @@ def _boost(
         if len(model := replace(booster.model, stop_reason=booster.stop_reason or StopReason.N_ESTIMATORS)):
             finished.append(replace(model, scores_on="cpu"))
     if isinstance(learner, TreeLearner) and model.device != "cpu":
+        unchecked, finished[:] = finished[:], []
         check_histogram(learner.weights, learner.bins)
+        finished += unchecked
     if may_resample and model.stop_reason == StopReason.PERFECT_FIT:
         del learner, booster  # and with them the codes
         return _boost(job, replace(model, resamples=True), size, backend, watchers, finished)

@@ -59,6 +59,10 @@ class Processor:
         """Prepare to repeat `step`, which keeps its state in arrays and writes to them in place."""
         return Steps(step if self.xp is np else lambda: map_arrays(to_host, step()))
 
+    def upload(self, array: Array) -> Array:
+        """Return a host array on this device, to be kept for later calls."""
+        return self.xp.asarray(array)
+
     def activated(self) -> AbstractContextManager:
         """Return a context in which new arrays are made on this backend's device."""
         return _NO_CONTEXT

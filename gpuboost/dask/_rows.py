@@ -38,7 +38,7 @@ def bin_shards(samples: ShardedSamples, plan: RowPlan, backend: Backend, choice:
     device = max(shards.change(Shard.train, _prepare, plan, *choice, is_large))  # a GPU if any worker has one
     bins = find_bins(shards, plan.bins)
     n_channels, n_additions = zip(*shards.change(Shard.train, _store, plan, bins), strict=True)
-    return bins, ShardedRows(shards, n_channels[0], sum(n_additions), device, plan.seed is not None)
+    return bins, ShardedRows(shards, n_channels[0], sum(n_additions), plan.seed is not None, device)
 
 
 @dataclass
@@ -46,8 +46,8 @@ class ShardedRows(Rows):
     shards: Shards
     n_channels: int
     n_additions: int
-    device: str
     has_lots: bool
+    device: str
 
     def split(self, parents: Array | None, splits: Array, n_leaves: int) -> Array:
         return sum(self.shards.change(Shard.train, _on_rows, "split", parents, splits, n_leaves))

@@ -108,7 +108,8 @@ def test_a_round_that_cannot_be_captured_runs_as_it_is(monkeypatch):
 
     reweight = CudaRows.reweight
     monkeypatch.setattr(CudaRows, "reweight", lambda *arguments: cupy.asarray(float(reweight(*arguments))))
-    fit_on_both(*make_problem("MH", "trees"))
+    with pytest.warns(UserWarning, match="could not be recorded"):
+        fit_on_both(*make_problem("MH", "trees"))
 
 
 def test_an_interrupt_keeps_the_rounds_that_were_launched(monkeypatch):

@@ -221,3 +221,54 @@ def test_own_code_is_replayed_on_a_gpu(own):
     with pytest.importorskip("softgpu").counting() as counts:
         model = AdaBoostClassifier(n_estimators=5, max_depth=2, device="cuda", **own).fit(*problem("MH"))
     assert counts["graph_launches"] == len(model) - 1 == 4
+
+
+class Textbook(Samme):
+    def judge(self, xp, mass, outputs):
+        error = xp.sum(mass * (1 - outputs))
+        return error, xp.log((1 - error) / error), error >= 0.5
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_infinite_weight_for_a_perfect_learner(backend):
+    model = AdaBoostClassifier(algorithm=Textbook()).fit([[0], [1]], [0, 1])
+    assert (model.stop_reason_, model.predict([[0], [1]]).tolist()) == ("perfect_fit", [0, 1])
+
+
+@pytest.mark.parametrize("name", ["learning_rate", "criterion", "losses", "default_criterion"])
+def test_attributes_that_would_clash_are_refused(name):
+    rule = MySamme()
+    setattr(rule, name, 0.5)
+    with pytest.raises(ValueError, match=f"MySamme.*{name}"):
+        AdaBoostClassifier(algorithm=rule).fit(*problem("MH"))
+
+
+def test_a_model_keeps_its_own_copy_of_the_rule():
+    X, y = problem("MH")
+    model = AdaBoostClassifier(n_estimators=2, algorithm=Costly([1.0, 1.1, 0.9])).fit(X, y)
+    before = list(model.staged_sample_weights(X, y))
+    model.algorithm.log_costs *= 5
+    assert_array_equal(list(model.staged_sample_weights(X, y)), before)
+
+
+@pytest.mark.gpu
+def test_a_weighting_cannot_spoil_the_margins_on_a_gpu():
+    def in_place(xp, margins):
+        margins *= -1
+        return xp.exp(margins)
+
+    X, y = problem("MH")
+    assert_same_model(
+        AdaBoostClassifier(weighting=in_place, device="cuda", n_estimators=4).fit(X, y),
+        booster("MH", n_estimators=4).fit(X, y),
+        X,
+    )
+
+
+@pytest.mark.gpu
+def test_auto_runs_code_that_needs_numpy_on_the_cpu():
+    X, y = problem("MH")
+    model = AdaBoostClassifier(n_estimators=3, weighting=lambda xp, margins: np.exp(-np.asarray(margins)))
+    with pytest.warns(UserWarning, match="runs on the CPU"):
+        model.fit(pytest.importorskip("cupy").asarray(X), y)
+    assert_same_model(model, booster("MH", n_estimators=3).fit(X, y), X)

@@ -101,7 +101,7 @@ class CudaBinning(Gpu):
     ) -> None:
         if bins not in self._uploads or not np.array_equal(self._uploads[bins][0], columns):
             parts = columns, bins.edges, bins.edge_start, bins.has_missing
-            self._uploads[bins] = columns, [xp.asarray(part) for part in parts]
+            self._uploads[bins] = columns, [self.upload(part) for part in parts]
         chosen, *layout = self._uploads[bins][1]
         for rows, tile in self._tiles(block, chosen, len(columns)):
             places = absent(xp.int32) if position is None else position[rows]

@@ -38,6 +38,9 @@ class Gpu(Backend):
         """Return how many cells to work on at a time, so that half of the free memory stays free."""
         return max(1 << 12, min(most_cells, self.free_bytes() // (2 * bytes_each)))
 
+    def upload(self, array: Array) -> Array:
+        return cupy.asarray(array, blocking=True)  # a later call may be on another stream
+
     def readable(self, block: Array) -> Array:
         if isinstance(block, cupy.ndarray) and block.device.id != self.index:
             with block.device:  # CuPy copies only compact arrays between GPUs, and waits for neither

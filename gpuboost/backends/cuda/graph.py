@@ -6,8 +6,8 @@ device. So the host launches many rounds, and then reads them all at once.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import cupy
@@ -15,6 +15,7 @@ import numpy as np
 from cupyx import jit
 
 from gpuboost._arrays import Array, map_arrays, to_host
+from gpuboost._errors import is_out_of_memory
 from gpuboost.backends.base import Steps
 from gpuboost.backends.cuda.jit import absent, device_rawkernel, int64, launch_blocks, rawkernel, xp
 
@@ -87,15 +88,20 @@ class GraphSteps(Steps):
             return cupy.cuda.MemoryPointer(memory[-1], 0)
 
         stream, pool = cupy.cuda.Stream(non_blocking=True), cupy.cuda.MemoryPool(allocate)
-        with suppress(Exception), stream, cupy.cuda.using_allocator(pool.malloc):
-            stream.begin_capture()
-            try:
-                self._run()
-            finally:
-                graph = stream.end_capture()
+        try:
+            with stream, cupy.cuda.using_allocator(pool.malloc):
+                stream.begin_capture()
+                try:
+                    self._run()
+                finally:
+                    graph = stream.end_capture()
             self._graph = graph
-        if self._graph is None:
+        except Exception as error:
             memory.clear()
+            if not is_out_of_memory(error):
+                warnings.warn(
+                    f"A round could not be recorded as a CUDA graph, so it is slower: {error}", stacklevel=2
+                )
 
 
 @device_rawkernel
