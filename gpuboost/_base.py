@@ -29,17 +29,22 @@ from gpuboost._inputs.shards import GIVEN, HELD_OUT, Part, Shard
 from gpuboost._inputs.survey import read_training_tables
 from gpuboost._inputs.tensors import leave_gpu, return_like
 from gpuboost._limits import MAX_BINS, MAX_DEPTH
+from gpuboost._saving.migration import with_version_1_probabilities
 from gpuboost._training.drawing import LEAST_DEEP
 from gpuboost._training.evaluation import staged_row_weights
 from gpuboost._training.fit import Job, fit_model
 from gpuboost._training.read import (
+    Targets,
     read_sample,
     read_tables,
     read_targets,
     split_off,
+    without_held_out,
 )
 from gpuboost._training.sample import Dataset
+from gpuboost._training.scorer import StagedScorer
 from gpuboost._training.sklearn_tree import TREE_PARAMETERS, as_tree_parameters
+from gpuboost._training.validation import ValidationRows
 from gpuboost._training.watchers import Callbacks
 from gpuboost._wording.summary import summary_html
 from gpuboost.stump import FittedTrees
@@ -52,7 +57,7 @@ except ImportError:  # scikit-learn before 1.9
         pass
 
 
-_HISTORY = ("error", "weight", "effective_samples", "validation_error")
+_HISTORY = ("error", "weight", "effective_samples", "validation_error", "validation_score")
 
 
 class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
@@ -82,6 +87,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         "early_stopping": ["boolean"],
         "validation_fraction": [Interval(RealNotInt, 0, 1, closed="neither")],
         "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
+        "scoring": [str, callable, None],
         "warm_start": ["boolean"],
         "device": [str],
         "n_jobs": [
@@ -104,6 +110,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
     early_stopping: bool
     validation_fraction: float
     n_iter_no_change: int
+    scoring: Any
     warm_start: bool
     device: str
     n_jobs: int | None
@@ -155,7 +162,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
                 max_subtasks=max(self.n_estimators - len(previous or ()), 0)
             )
             context.call_on_fit_task_begin(**begin)
-            watchers.append(Callbacks(context, lambda model: {"_model": model}, begin, end))
+            watchers.append(lambda job: Callbacks(context, job.with_probabilities, begin, end))
 
         def read(device: str, previous: Model | None) -> Job:
             placed = copy.copy(self)
@@ -168,7 +175,8 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
             self._model = fit_model(read, self.device, previous, finished, watchers)
         except self._interruptions:
             if finished:
-                self._model = replace(finished[-1], stop_reason=StopReason.INTERRUPTED)
+                model = with_version_1_probabilities(finished[-1])  # only if its rows were lost
+                self._model = replace(model, stop_reason=StopReason.INTERRUPTED)
             raise
         if watchers:
             context.call_on_fit_task_end(reconstruction_attributes={"_model": self._model}, **end)
@@ -204,7 +212,8 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
     ) -> Iterator[Array]:
         """Yield the rows' normalised weights after each round, recomputed from the model.
 
-        Given the arguments of `fit`, these are the weights that it used, `class_weight` included.
+        Given the arguments of `fit`, these are the weights that it used, `class_weight` included
+        and 0 for the rows that `early_stopping` held out.
         MH and many-class Gentle have a weight for each row and class. Those are summed by row, or
         with `per_label` come as (n_rows, n_classes).
         """
@@ -214,7 +223,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
             raise ValueError(
                 f"per_label=True needs a weight per class, and {model.rule.name} has one per row."
             )
-        for weights in staged_row_weights(sample, model):
+        for weights in staged_row_weights(without_held_out(sample, model.held_out, model.seed), model):
             yield return_like(weights.T if per_label else weights.sum(axis=0), X)
 
     @property
@@ -284,7 +293,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         for name in arguments.keys() - {"self"}:
             setattr(self, name, arguments[name])
 
-    def _job(self, start: Model, train: Dataset, validation: Dataset | None, learner: Any) -> Job:
+    def _job(self, start: Model, train: Dataset, validation: ValidationRows | None, learner: Any) -> Job:
         patience = self.n_iter_no_change if self.early_stopping else None
         asked = self.n_estimators, learner, self.max_bins, self.device, patience
         return Job(start, train, validation, *asked, verbose=self.verbose, subsample=self.subsample)
@@ -338,35 +347,53 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
                 f"n_estimators={self.n_estimators} is below the {len(previous)} rounds already fitted, "
                 "which warm_start keeps; use truncate for a shorter model."
             )
-        before, now = ({"classes": model.classes} | model.rule.identity for model in (previous, start))
-        for name, had in before.items():
-            if not np.array_equal(had, has := now.get(name)):
+        for name, had in previous.rule.identity.items():
+            if had != (has := start.rule.identity[name]):
                 raise ValueError(
                     f"warm_start needs the same {name} as the fitted model, {had!r}; got {has!r}."
                 )
-        rounds = {name: values for name, values in previous.rounds.items() if name != "validation_error"}
-        return replace(previous, reader=start.reader, rule=start.rule, rounds=rounds, calibration=1.0)
+        return replace(previous, reader=start.reader, rule=start.rule)
 
     def _read_job(
         self, train: tuple, val: tuple[Any, Any, Any], learner: Any, previous: Model | None, seed: Any
     ) -> Job:
         shards, class_weight = self._shards(*train), getattr(self, "class_weight", None)
         reader = self._read_training_tables(shards, learner, previous)
-        classes = read_targets(shards, isinstance(self, ClassifierMixin), class_weight)
-        validation = None
+        fitted = None if previous is None else previous.classes
+        targets = read_targets(shards, isinstance(self, ClassifierMixin), class_weight, fitted)
+        targets.refuse_unknown("warm_start needs the same classes, or some of them, but y")
+        start = Model(self._rule(targets.classes), reader, targets.classes, all_classes=targets.all_classes)
+        if previous is not None:
+            start = self._resume(previous, start)
+        validation = held_out = None
+        scorer = self._scorer()
         if val[0] is not None:
             given = self._shards(*val, "_val")
             given.change(read_tables, reader, type(self).__name__, "X_val")
-            read_targets(given, classes is not None, class_weight, classes, "_val")
-            validation = self._dataset(given, GIVEN)
+            found = read_targets(given, targets.classes is not None, class_weight, targets.classes, "_val")
+            validation = _validation_rows(self._dataset(given, GIVEN), found)
+            if scorer is not None:
+                sample = given.samples[GIVEN][0]
+                scores = StagedScorer(self, scorer, sample, val[0], np.arange(len(sample.target)))
         elif self.early_stopping:
-            split_off(shards, self.validation_fraction, seed or 0)
-            validation = self._dataset(shards, HELD_OUT)
-        start = Model(self._rule(classes), reader, classes)
-        if previous is not None:
-            start = self._resume(previous, start)
-        start = replace(start, seed=seed, n_jobs=self.n_jobs)
-        return self._job(start, self._dataset(shards, GIVEN), validation, learner)
+            whole = None if scorer is None else shards.samples[GIVEN][0]
+            held_out = split_off(shards, self.validation_fraction, seed or 0)
+            validation = _validation_rows(self._dataset(shards, HELD_OUT), targets)
+            if whole is not None:
+                rows = np.flatnonzero(whole.row_weights != shards.samples[GIVEN][0].row_weights)
+                scores = StagedScorer(self, scorer, shards.samples[HELD_OUT][0], train[0], rows)
+        if validation is not None and scorer is not None:
+            validation = replace(validation, scores=scores)
+        start = replace(start, seed=seed, held_out=held_out, n_jobs=self.n_jobs)
+        job = self._job(start, self._dataset(shards, GIVEN), validation, learner)
+        return replace(job, weight_unit=targets.weight_unit)
+
+    def _scorer(self) -> Any:
+        if self.scoring is None:
+            return None
+        from sklearn.metrics import check_scoring
+
+        return check_scoring(self, self.scoring)
 
     def _hook_arguments(self, hook: str, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
         metadata = None if sample_weight is None else {"sample_weight": sample_weight}
@@ -379,3 +406,8 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
     _interruptions: ClassVar[tuple[type[BaseException], ...]] = (
         KeyboardInterrupt,
     )  # these keep the finished rounds
+
+
+def _validation_rows(data: Dataset, targets: Targets) -> ValidationRows:
+    n_classes = 0 if targets.classes is None else len(targets.classes)
+    return ValidationRows(data, n_classes, targets.weight_unit, targets.unknown_share)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from typing import Any, Self
 
@@ -61,9 +60,10 @@ class FittedEstimator(BaseEstimator):
     def predict(self, X: Any) -> Array:
         """Return each row's class with the most votes, or the weighted median or mean of its values."""
         model, table = self._read(X)
-        answers = (
-            model.values(table) if model.classes is None else model.votes(table, partial(labels_of, model))
-        )
+        if model.classes is None:
+            answers = model.values(table)
+        else:
+            answers = model.votes(table, lambda votes: labels_of(model, top_class(votes)))
         return return_like(answers, X, writable=True)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -128,7 +128,7 @@ class FittedEstimator(BaseEstimator):
 class FittedClassifier(ClassifierMixin, FittedEstimator):
     @property
     def classes_(self) -> np.ndarray:
-        return self._fitted_model().classes
+        return self._fitted_model().listed_classes
 
     @property
     def n_classes_(self) -> int:
@@ -139,9 +139,8 @@ class FittedClassifier(ClassifierMixin, FittedEstimator):
         return next(self._scores(X, y, sample_weight, staged=False))
 
 
-def labels_of(model: Model, votes: Array) -> Array:
-    """Return the winning classes, on the votes' device unless they are text."""
-    winners = top_class(votes)
+def labels_of(model: Model, winners: Array) -> Array:
+    """Return the classes at the given places, on their device unless they are text."""
     if isinstance(winners, np.ndarray) or model.classes.dtype.kind not in "biuf":
         return model.classes.take(to_host(winners))
     xp = namespace_of(winners)

@@ -64,7 +64,11 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
     validation_fraction : float, default=0.1
         The share of each class held out for `early_stopping` if `fit` gets no `X_val`.
     n_iter_no_change : int, default=10
-        The rounds without improvement that `early_stopping` waits.
+        The rounds without improvement that `early_stopping` waits; more if under 100 validation
+        rows lie outside the commonest class.
+    scoring : str, callable or None, default=None
+        A scikit-learn scorer or its name, for `early_stopping` to follow. None follows the
+        log-loss, or in regression the squared error.
     warm_start : bool, default=False
         Make `fit` add rounds to the fitted model, up to `n_estimators` in all.
     device : {"auto", "cpu", "cuda", "cuda:<index>"}, default="auto"
@@ -83,8 +87,8 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
     alphas_ : ndarray
         For two-class SAMME, the textbook `ln((1 - e) / e) / 2` times the learning rate.
     history_ : dict of ndarray
-        "error", "weight", "effective_samples", and where they apply "error_bound" and
-        "validation_error".
+        "error", "weight", "effective_samples", and where they apply "error_bound",
+        "validation_error" and "validation_score".
     stop_reason_ : StopReason
     algorithm_, device_ : str
         What "auto" chose.
@@ -132,6 +136,7 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
+        scoring: str | Callable | None = None,
         warm_start: bool = False,
         device: str = "auto",
         n_jobs: int | None = None,
@@ -142,14 +147,14 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
 
     def votes(self, X: Any) -> Array:
         """Return each class's raw additive score, of shape (n_rows, n_classes)."""
-        return self._final(X, lambda model, votes, n_rounds: votes)
+        return self._final(X, lambda model, votes, n_rounds: model.listed(votes))
 
     def decision_function(self, X: Any) -> Array:
         """Return the votes rescaled as scikit-learn does; of shape (n_rows,) for two classes."""
         return self._final(X, Model.decision)
 
     def predict_proba(self, X: Any) -> Array:
-        """Return a softmax of the votes at one temperature, of shape (n_rows, n_classes)."""
+        """Return probabilities whose largest is `predict`'s class, of shape (n_rows, n_classes)."""
         return self._final(X, _probabilities)
 
     def predict_log_proba(self, X: Any) -> Array:
@@ -158,11 +163,15 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """Yield `predict` after each round."""
-        return self._staged(X, lambda model, votes, n_rounds: labels_of(model, votes))
+        model, table = self._read(X)
+        for winners in model.staged_winners(table):
+            with on_device_of(table):
+                labels = return_like(labels_of(model, winners), X)
+            yield labels
 
     def staged_votes(self, X: Any) -> Iterator[Array]:
         """Yield `votes` after each round."""
-        return self._staged(X, lambda model, votes, n_rounds: namespace_of(votes).asarray(votes, copy=True))
+        return self._staged(X, lambda model, votes, n_rounds: model.listed(votes * 1.0))
 
     def staged_decision_function(self, X: Any) -> Iterator[Array]:
         """Yield `decision_function` after each round."""

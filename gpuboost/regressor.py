@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar
@@ -79,6 +79,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
+        scoring: str | Callable | None = None,
         warm_start: bool = False,
         device: str = "auto",
         n_jobs: int | None = None,

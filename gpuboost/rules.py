@@ -26,7 +26,6 @@ class Samme(ClassRule):
 
     name = "SAMME"
     one_class_per_leaf = True
-    overconfidence = 0.6
 
     @property
     def is_discrete(self) -> bool:  # type: ignore[override]
@@ -70,10 +69,6 @@ class SammeR(RealRule):
     name = "SAMME.R"
     smoothing = 1e-5  # more than MH needs: one absent class would otherwise drown out the rest
 
-    @property
-    def votes_per_log_odds(self) -> float:  # type: ignore[override]
-        return self.n_classes - 1.0
-
     def outputs(self, xp: Namespace, mass: Array) -> Array:
         logs = xp.log(mass + self.smoothing)
         return (self.n_classes - 1) * (logs - xp.sum(logs, axis=1, keepdims=True) / self.n_classes)
@@ -86,8 +81,6 @@ class RealMH(RealRule):
     per_label = True
     default_criterion = "normaliser"
     smoothing = 1e-8  # added to normalised weights, so that a pure leaf has a finite vote
-    votes_per_log_odds = 0.5
-    overconfidence = 2.5
 
     def outputs(self, xp: Namespace, mass: Array) -> Array:
         smoothed = mass + self.smoothing
@@ -99,15 +92,10 @@ class Gentle(RealRule):
 
     name = "GENTLE"
     default_criterion = "least_squares"
-    overconfidence = 2.5
 
     @property
     def per_label(self) -> bool:  # type: ignore[override]
         return self.n_classes > 2
-
-    @property
-    def votes_per_log_odds(self) -> float:  # type: ignore[override]
-        return 0.5 if self.per_label else 1.0
 
     def outputs(self, xp: Namespace, mass: Array) -> Array:
         if self.per_label:

@@ -16,6 +16,7 @@ from gpuboost._inputs.read import Reader
 from gpuboost._inputs.shards import GIVEN, Part, Shard
 from gpuboost._inputs.survey import read_training_tables
 from gpuboost._inputs.tensors import leave_gpu
+from gpuboost._saving.migration import with_version_1_probabilities
 from gpuboost._training.fit import Job, fit_model
 from gpuboost._training.read import read_targets
 from gpuboost.rules import rule_for
@@ -49,12 +50,13 @@ class DecisionStump(FittedClassifier):
         def read(device: str, previous: Model | None) -> Job:
             shard = Shard(Part(leave_gpu(X) if device == "cpu" else X, y, sample_weight))
             reader = Reader(read_training_tables(shard, "from_dtype"))
-            classes = read_targets(shard, has_classes=True)
-            start, rows = Model(rule_for("SAMME", len(classes)), reader, classes), shard.samples[GIVEN][0]
-            learner = TreeParameters(1, criterion="error")
-            return Job(start, rows, None, 1, learner, None, device, keeps_failed_first=True)
+            classes, _, all_classes, *_ = read_targets(shard, has_classes=True)
+            start = Model(rule_for("SAMME", len(classes)), reader, classes, all_classes=all_classes)
+            rows = shard.samples[GIVEN][0]
+            asked = 1, TreeParameters(1, criterion="error"), None, device
+            return Job(start, rows, None, *asked, keeps_failed_first=True, needs_probabilities=False)
 
-        return self._holding(fit_model(read, "auto", None, []))
+        return self._holding(with_version_1_probabilities(fit_model(read, "auto", None, [])))
 
     @property
     def feature_index_(self) -> int:
@@ -76,7 +78,7 @@ class DecisionStump(FittedClassifier):
     def polarity_(self) -> int:
         if self.n_classes_ > 2:
             raise AttributeError("polarity_ is defined for two classes only.")
-        return 1 if self._tree.column[-1] == 1 else -1
+        return 1 if self._model.classes[self._tree.column[-1]] != self.classes_[0] else -1
 
     @property
     def missing_goes_left_(self) -> bool:

@@ -30,8 +30,6 @@ class ClassRule(Rule):
     is_built_in: bool
     default_criterion = "gini"
     weighting: Any = "exponential"
-    votes_per_log_odds = 1.0  # the lead in votes that stands for a log-odds of 1
-    overconfidence = 1.0  # see `temperatures`
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__)
@@ -177,15 +175,6 @@ class ClassRule(Rule):
             return votes / total_weight
         share = votes / xp.sum(votes, axis=1, keepdims=True)
         return share - (1 - share) / (self.n_classes - 1)
-
-    def temperatures(self, progress: np.ndarray) -> np.ndarray:
-        """Return what to divide the votes by after each round, given each one's fall in the log of the loss.
-
-        Weak votes estimate log-odds as they are, but strong ones pile up far beyond that. The form
-        and the constants are fitted to test log-loss; see docs/algorithms.md.
-        """
-        excess = self.overconfidence * np.cumsum(progress) / np.log(max(self.n_classes, 2))
-        return self.votes_per_log_odds * np.maximum(excess, 1) ** 0.8
 
     def losses(self, xp: Namespace, target: np.ndarray, weight: Array) -> Losses:
         labels, own_exponents = xp.asarray(target.astype(np.int64)), self._own_exponents(xp, target)

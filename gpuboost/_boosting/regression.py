@@ -101,6 +101,10 @@ class R2(Rule):
         # Over half of all the weight makes it the median; a mean needs nearly all.
         return earlier_spread * (1.0 if self.takes_median else 1e7) + 1.0
 
+    def gains(self, rounds: dict[str, np.ndarray]) -> np.ndarray:
+        error = np.clip(rounds["error"], 1e-3, 0.5)
+        return -np.log(4 * error * (1 - error)) / 2
+
     def losses(self, xp: Namespace, target: np.ndarray, weight: Array) -> Losses:
         """Both are squared errors. The second is scaled, to rank stages where the first overflows."""
         truth, unit = xp.asarray(np.array(target)), self.radius or 1.0

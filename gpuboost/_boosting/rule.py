@@ -103,6 +103,10 @@ class Rule(ABC):
     def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
         """Return a finite weight with which a perfect learner outvotes a lead of `earlier_spread`."""
 
+    def gains(self, rounds: dict[str, np.ndarray]) -> np.ndarray:
+        """Return each round's fall in the logarithm of the training loss."""
+        return rounds["progress"]
+
     # A fitted model, on labelled rows
 
     @abstractmethod

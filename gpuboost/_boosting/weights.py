@@ -72,6 +72,7 @@ class ClassWeights(Weights):
         totals = np.zeros(n_channels)
         for label, sums in rows.map(_lane_sums, len(channel_of)):
             totals[channel_of[:, label]] += to_host(sums)
+        totals[totals == 0] = 1.0  # a warm start's rows may lack a class
         unit = np.exp2(np.round(np.log2(totals))) / _FRESH_TOTAL
         rows.map(_divide_lanes, xp.asarray(unit[channel_of]))
         self.histogram = self.fresh_histogram()
@@ -102,13 +103,14 @@ def _flat_places(xp: Namespace, row: Array, n_columns: int, column: Array) -> Ar
 def _within_range(xp: Namespace, common: Array, grown: Array, scale: Array) -> tuple[Array, Array]:
     """Return a common factor that keeps each channel's total in range, and the channel's new weight."""
     total = grown / common
-    fits = (total > _LOWEST_TOTAL) & (total < HIGHEST_TOTAL)
+    fits = ((total > _LOWEST_TOTAL) & (total < HIGHEST_TOTAL)) | (grown == 0)
     return xp.where(fits, common, grown / _FRESH_TOTAL), grown * scale
 
 
 @elementwise
 def _rescale(xp: Namespace, scale: Array, common: Array, normaliser: Array) -> None:
-    scale[...] = xp.maximum(scale * (common / normaliser), _LEAST_SCALE)
+    # Only a channel without rows can grow past 1.
+    scale[...] = xp.minimum(xp.maximum(scale * (common / normaliser), _LEAST_SCALE), 1.0)
 
 
 class RowWeights(Weights):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from sklearn.dummy import DummyClassifier
 from sklearn.utils import _safe_indexing, check_array
 
 from gpuboost._arrays import to_host
@@ -66,7 +67,8 @@ class OnePerClass:
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        return np.mean([estimator.feature_importances_ for estimator in self.estimators_], axis=0)
+        fitted = [each for each in self.estimators_ if not isinstance(each, DummyClassifier)]
+        return np.mean([estimator.feature_importances_ for estimator in fitted], axis=0)
 
 
 def learner_labels(classes: np.ndarray) -> np.ndarray:
@@ -83,6 +85,10 @@ def learner_outputs(fitted: Any, data: Any, rule: Any, classes: Any) -> np.ndarr
         labels = match_labels(np.asarray(fitted.predict(data)), learner_labels(classes), data.shape[0])
         return (labels[:, None] == np.arange(len(classes))).astype(np.float64)
     shares = np.asarray(fitted.predict_proba(data), dtype=np.float64)
+    if shares.shape[1] < len(classes):  # a warm start's rows lacked some
+        seen = match_labels(fitted.classes_, learner_labels(classes), shares.shape[1])
+        shares, own = np.zeros((len(shares), len(classes))), shares
+        shares[:, seen] = own
     return rule.outputs(np, np.hstack([1 - shares, shares]) if rule.per_label else shares)
 
 
@@ -110,13 +116,13 @@ class ForeignScorer:
     classes: Any
 
     def sums(self, table: ForeignTable, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        return finish(next(self.staged_sums(table, len(self.weights) - 1)).T)
+        return finish(next(self.staged_sums(table, [len(self.weights) - 1])).T)
 
-    def staged_sums(self, table: ForeignTable, first: int) -> Iterator[np.ndarray]:
+    def staged_sums(self, table: ForeignTable, stages: Sequence[int]) -> Iterator[np.ndarray]:
         sums = np.zeros((self.rule.n_outputs, table.shape[0]))
-        for index, (fitted, weight) in enumerate(zip(self.estimators, self.weights, strict=True)):
-            sums += weight * learner_outputs(fitted, table.data, self.rule, self.classes).T
-            if index >= first:
+        for index, fitted in enumerate(self.estimators[: stages[-1] + 1]):
+            sums += self.weights[index] * learner_outputs(fitted, table.data, self.rule, self.classes).T
+            if index in stages:
                 yield sums
 
     def leaves(self, table: ForeignTable) -> np.ndarray:
@@ -129,7 +135,8 @@ class ForeignScorer:
     def map_stages(self, table: ForeignTable, first: int, of_medians: bool, function: OnStages) -> list[Any]:
         if of_medians:
             return [function(np, slice(None), iter([self.medians(table, first, len(self.weights))[None]]))]
-        return [function(np, slice(None), (sums[:, None] for sums in self.staged_sums(table, first)))]
+        stages = self.staged_sums(table, range(first, len(self.weights)))
+        return [function(np, slice(None), (sums[:, None] for sums in stages))]
 
     def medians(self, table: ForeignTable, first: int, last: int) -> np.ndarray:
         values = [

@@ -73,7 +73,7 @@ class Forest:
         return outputs
 
     def importances(self, weights: np.ndarray, n_features: int) -> np.ndarray:
-        """Return each feature's share of its trees' gains, averaged by the learners' weights."""
+        """Return each feature's share of its trees' gains, averaged by the trees' `weights`."""
         splits = np.flatnonzero(self.feature != LEAF)
         tree, gain = self.tree_of_node[splits], self.gain[splits] + 1e-300
         shares = gain / np.bincount(tree, gain)[tree] * weights[tree]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost._arrays import Array, Namespace, namespace_of, on_device_of
+from gpuboost._boosting.classification import top_class
 from gpuboost._ensemble.foreign import Estimators, ForeignScorer
 from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.scoring import ForestScorer, OnStages
@@ -20,7 +21,13 @@ from gpuboost._inputs.schema import Schema
 from gpuboost.backends import cpu_backend, cuda_backend
 from gpuboost.backends.portable import Backend
 
-_STAGED_MEDIANS = 1 << 25  # how many are computed ahead of a staged iterator
+_STAGED_VALUES = 1 << 25  # how many a staged iterator holds
+LEAST_LEAD = 0.05  # the share of the winner's lead that the prior cannot take away
+
+
+def leaning(xp: Namespace, logits: Array, offsets: Array) -> Array:
+    """Return `logits + offsets`, which are both 0 for the winner, with the winner still ahead."""
+    return xp.minimum(logits + offsets, logits * LEAST_LEAD)
 
 
 class StopReason(StrEnum):
@@ -38,21 +45,25 @@ class StopReason(StrEnum):
 class Model:
     """A fitted ensemble. `rounds` has an array per name, with an entry for each learner:
 
-    - weight, error, effective_samples and, after a fit with validation rows, validation_error
+    - weight, error, effective_samples and, after a fit with validation rows, validation_error and _score
     - spread: the largest lead that the unweighted learner gives one class over another
-    - progress: the fall in the logarithm of the training loss, which sets the temperature
+    - swing: how far it moves a row's votes from the mean row's, as a root mean square by weight
+    - progress: the fall in the logarithm of the training loss
+    - temperature, prior_weight: what turns the votes of the rounds so far into probabilities; see `logits`
     """
 
     rule: Any  # a Rule; its learning rate is already in the weights
     reader: Reader
-    classes: Any  # an array; None for R2
+    classes: Any  # those that are voted on, in an array; None for R2
     learners: Forest | Estimators = field(default_factory=Estimators)
     rounds: dict[str, np.ndarray] = field(default_factory=dict)
-    calibration: float = 1.0  # the factor on the temperature that validation rows chose
+    all_classes: Any = None  # with those that had no weight, if there were any
+    prior: Any = None  # each class's share of the training weight, if known
     stop_reason: StopReason = StopReason.N_ESTIMATORS
     device: str = "cpu"  # where it was fitted
     seed: int | None = None  # of the fit's random draws, if it made any
     resamples: bool = False  # whether its trees proved deep enough to need drawn rows
+    held_out: tuple[float, int] | None = None  # the share that the fit split off, and its targets' checksum
     n_jobs: int | None = None  # for prediction; not saved
     scores_on: str = "cpu"  # where rows from the host are scored: during a fit, on its device
 
@@ -62,6 +73,11 @@ class Model:
     @property
     def schema(self) -> Schema:
         return self.reader.schema
+
+    @property
+    def listed_classes(self) -> Any:
+        """The classes that scores have a column for."""
+        return self.classes if self.all_classes is None else self.all_classes
 
     @property
     def weights(self) -> np.ndarray:
@@ -93,7 +109,12 @@ class Model:
         return self.learners
 
     def importances(self) -> np.ndarray:
-        return self.learners.importances(self.weights, self.schema.n_features)
+        """Return the features' shares of each round, weighed by the training loss that it took away."""
+        gains = np.maximum(self.rule.gains(self.rounds), 0.0)
+        falls = np.exp(gains - np.cumsum(gains)) * -np.expm1(-gains)
+        # A feature that is used has some importance, even if its rounds gained nothing.
+        falls += 1e-15 * self.weights / self.total_weights[-1]
+        return self.learners.importances(falls, self.schema.n_features)
 
     def backend(self, table: Any) -> Backend:
         """Rows are scored where they live."""
@@ -117,7 +138,7 @@ class Model:
 
     def staged_votes(self, table: Any, first: int = 0) -> Iterator[Array]:
         """Yield the votes after each round from `first` on; a later step may overwrite them."""
-        return (sums.T for sums in self.scorer(table).staged_sums(table, first))
+        return (sums.T for sums in self.scorer(table).staged_sums(table, range(first, len(self))))
 
     def map_stages(self, table: Any, first: int, function: OnStages) -> list[Any]:
         """Return `function` of each block of rows and its predictions after each round from `first` on."""
@@ -135,17 +156,51 @@ class Model:
 
     def decision(self, votes: Array, n_rounds: int) -> Array:
         """Rescale votes as scikit-learn's `decision_function` does."""
-        xp, n_classes = namespace_of(votes), len(self.classes)
-        if n_classes == 1:
-            return xp.zeros_like(votes)
-        scores = self.rule.decision(xp, votes, float(self.total_weights[n_rounds - 1]))
-        return scores[:, 1] - scores[:, 0] if n_classes == 2 else scores
+        xp, total_weight = namespace_of(votes), float(self.total_weights[n_rounds - 1])
+        is_alone = len(self.classes) == 1
+        scores = self.listed(
+            xp.zeros_like(votes) if is_alone else self.rule.decision(xp, votes, total_weight)
+        )
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def listed(self, scores: Array, gap: float = 1.0) -> Array:
+        """Return a column for each listed class; one that had no weight is `gap` below all the others."""
+        if self.all_classes is None:
+            return scores
+        xp = namespace_of(scores)
+        padded = xp.concat([scores, xp.min(scores, axis=1, keepdims=True) - gap], axis=1)
+        return xp.take(padded, xp.asarray(self.listed_columns), axis=1)
+
+    def staged_winners(self, table: Any) -> Iterator[Array]:
+        """Yield the class with the most votes after each round."""
+        n_rows, n_classes = table.shape[0], len(self.classes)
+        if n_rows * n_classes <= _STAGED_VALUES:
+            for votes in self.staged_votes(table):
+                with on_device_of(table):
+                    winners = top_class(votes)
+                yield winners
+            return
+
+        def of_block(xp: Namespace, rows: slice, runs: Iterator[Array]) -> Array:
+            return xp.concat([xp.argmax(stages, axis=0) for stages in runs])
+
+        step = max(16, _STAGED_VALUES // n_rows)
+        for first in range(0, len(self), step):
+            blocks = self.slice(0, min(first + step, len(self))).map_stages(table, first, of_block)
+            for stage in range(blocks[0].shape[0]):
+                with on_device_of(table):
+                    winners = namespace_of(blocks[0]).concat([block[stage, :] for block in blocks])
+                yield winners
 
     def logits(self, votes: Array, n_rounds: int) -> Array:
-        """Return the votes at the model's temperature, less each row's largest."""
-        logits = votes - namespace_of(votes).max(votes, axis=1, keepdims=True)
-        logits *= 1 / float(self._temperatures[n_rounds - 1])
-        return logits
+        """Return the votes less each row's largest, at the model's temperature and leaning to the prior."""
+        xp, prior_weight = namespace_of(votes), float(self.rounds["prior_weight"][n_rounds - 1])
+        logits = votes - xp.max(votes, axis=1, keepdims=True)
+        logits *= 1 / float(self.rounds["temperature"][n_rounds - 1])
+        if prior_weight:
+            logs = xp.asarray(prior_weight * self.log_prior)
+            logits = leaning(xp, logits.T, logs[:, None] - xp.take(logs, top_class(votes))).T
+        return self.listed(logits, 1000.0)  # a probability of 0, with a finite logarithm
 
     # Regression
 
@@ -157,12 +212,13 @@ class Model:
     def staged_values(self, table: Any, first: int = 0) -> Iterator[Array]:
         scorer = self.scorer(table)
         if not self.rule.takes_median:
-            for sums, total in zip(scorer.staged_sums(table, first), self.total_weights[first:], strict=True):
+            stages = scorer.staged_sums(table, range(first, len(self)))
+            for sums, total in zip(stages, self.total_weights[first:], strict=True):
                 with on_device_of(table):
                     means = sums[0, :] / float(total)
                 yield means
             return
-        step = max(16, _STAGED_MEDIANS // table.shape[0])
+        step = max(16, _STAGED_VALUES // table.shape[0])
         for start in range(first, len(self), step):
             medians = scorer.medians(table, start, min(start + step, len(self)))
             yield from (medians[stage, :] for stage in range(medians.shape[0]))
@@ -172,8 +228,15 @@ class Model:
         return np.cumsum(self.weights)
 
     @cached_property
-    def _temperatures(self) -> np.ndarray:
-        return self.calibration * self.rule.temperatures(self.rounds["progress"])
+    def listed_columns(self) -> np.ndarray:
+        """Each listed class's place in `classes`, or the one after the last."""
+        places = {label: place for place, label in enumerate(self.classes.tolist())}
+        return np.array([places.get(label, len(places)) for label in self.listed_classes.tolist()])
+
+    @cached_property
+    def log_prior(self) -> np.ndarray:
+        """A class that the last fit did not see counts as the rarest."""
+        return np.log(np.maximum(self.prior, self.prior[self.prior > 0].min()))
 
     @cached_property
     def _work_per_row(self) -> float:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -52,13 +53,13 @@ class ForestScorer:
         """Return `finish` of the (n_rows, n_outputs) weighted sums of all trees, taken in blocks of rows."""
         return self._by_blocks(table, lambda codes: finish(self._sum_block(codes).T), axis=0)
 
-    def staged_sums(self, table: Table, first: int) -> Iterator[Array]:
-        """Yield the (n_outputs, n_rows) sums of trees 0 to t, from t = `first` on, in a reused array."""
+    def staged_sums(self, table: Table, stages: Sequence[int]) -> Iterator[Array]:
+        """Yield the (n_outputs, n_rows) sums of trees 0 to t, for each t of `stages`, in a reused array."""
 
         def start(rows: slice) -> tuple[Array, Array]:
             codes = self.codes(table, rows)
             sums = self.xp.zeros((self.n_outputs, codes.shape[1]), dtype=self.xp.float64)
-            self.backend.add_trees(codes, self._weighted, 0, first + 1, sums)
+            self.backend.add_trees(codes, self._weighted, 0, int(stages[0]) + 1, sums)
             return codes, sums
 
         with self.backend.activated():
@@ -67,9 +68,9 @@ class ForestScorer:
             codes, sums = (self.xp.concat(parts, axis=1) for parts in zip(*blocks, strict=True))
             del blocks
         yield sums
-        for tree in range(first + 1, len(self.forest)):
+        for done, last in pairwise(map(int, stages)):
             with self.backend.activated():
-                self.backend.add_trees(codes, self._weighted, tree, tree + 1, sums)
+                self.backend.add_trees(codes, self._weighted, done + 1, last + 1, sums)
             yield sums
 
     def map_stages(self, table: Table, first: int, of_medians: bool, function: OnStages) -> list[Any]:

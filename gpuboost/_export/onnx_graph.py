@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuboost import __version__
 from gpuboost._ensemble.forest import LEAF, Forest
-from gpuboost._ensemble.model import Model
+from gpuboost._ensemble.model import LEAST_LEAD, Model
 from gpuboost._ensemble.scoring import ForestScorer, integer_weights
 from gpuboost.backends.portable import Backend
 
@@ -67,7 +67,7 @@ def build_model(model: Model, dtype: np.dtype) -> ModelProto:
         producer_version=__version__,
     )
     metadata = {"feature_names": schema.names, "categories": schema.categories, "time_features": schema.kinds}
-    metadata["classes"] = None if model.classes is None else _labels(model.classes).tolist()
+    metadata["classes"] = None if model.classes is None else _labels(model.listed_classes).tolist()
     helper.set_model_props(exported, {name: json.dumps(value) for name, value in metadata.items()})
     return exported
 
@@ -86,12 +86,19 @@ def _check_size(model: Model) -> None:
 
 def _add_classes(graph: _Graph, model: Model, dtype: np.dtype) -> None:
     votes, labels = _add_sums(graph, model), _labels(model.classes)
-    graph.output(
-        "label", graph.add("Gather", labels, graph.add("ArgMax", votes, axis=1, keepdims=0)), labels.dtype
-    )
-    logit_per_vote = -model.logits(np.array([[1.0, 0.0]]), len(model))[0, 1]
-    probabilities = graph.add("Softmax", graph.add("Mul", votes, logit_per_vote), axis=1)
-    graph.output("probabilities", probabilities, dtype, len(labels))
+    winner = graph.add("ArgMax", votes, axis=1, keepdims=0)
+    graph.output("label", graph.add("Gather", labels, winner), labels.dtype)
+    behind = graph.add("Sub", votes, graph.add("ReduceMax", votes, [1]))
+    logits = graph.add("Div", behind, model.rounds["temperature"][-1])
+    if prior_weight := model.rounds["prior_weight"][-1]:
+        logs = prior_weight * model.log_prior
+        offsets = graph.add("Sub", logs, graph.add("Gather", logs[:, None], winner))
+        logits = graph.add("Min", graph.add("Add", logits, offsets), graph.add("Mul", logits, LEAST_LEAD))
+    probabilities = graph.add("Softmax", logits, axis=1)
+    if model.all_classes is not None:
+        padded = graph.add("Pad", probabilities, [0, 0, 0, 1])
+        probabilities = graph.add("Gather", padded, model.listed_columns, axis=1)
+    graph.output("probabilities", probabilities, dtype, len(model.listed_classes))
 
 
 def _labels(classes: np.ndarray) -> np.ndarray:

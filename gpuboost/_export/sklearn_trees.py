@@ -20,6 +20,7 @@ from gpuboost._ensemble.model import Model, StopReason
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
 from gpuboost._saving.checks import check_model
+from gpuboost._saving.migration import with_version_1_probabilities
 from gpuboost.rules import rule_for
 
 _CLASS_TREES = (DecisionTreeClassifier, ExtraTreeClassifier)
@@ -53,7 +54,7 @@ def model_of(fitted: Any) -> Model:
         check_model(model)
     except ValueError as problem:
         raise ValueError(f"from_sklearn cannot convert this model: {problem}.") from None
-    return model
+    return with_version_1_probabilities(model)
 
 
 def _check_supported(fitted: Any) -> None:

@@ -7,13 +7,7 @@ from typing import Any, NoReturn
 from gpuboost._boosting.classification import ClassRule
 
 # All that prediction needs of a rule.
-RULE_FACTS = {
-    "per_label": bool,
-    "one_class_per_leaf": bool,
-    "is_discrete": bool,
-    "votes_per_log_odds": float,
-    "overconfidence": float,
-}
+RULE_FACTS = ("per_label", "one_class_per_leaf", "is_discrete")
 
 
 class AbsentCode(ClassRule):

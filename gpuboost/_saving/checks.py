@@ -49,6 +49,8 @@ def check_model(model: Model) -> None:
         _check_splits(forest, model.schema)
         _check_leaves(forest, model)
     _check_rounds(model.rounds, len(model))
+    if model.classes is not None:
+        _check_probabilities(model)
 
 
 def _is_array(array: Any, dtype: type, ndim: int = 1) -> bool:
@@ -70,17 +72,17 @@ def check_settings(state: dict[str, Any]) -> None:
         if (facts := state["own_rule"]) is None:
             require(state["algorithm"] in BUILT_IN, "a known classification algorithm")
         else:
-            require({name: type(fact) for name, fact in facts.items()} == RULE_FACTS, "the facts of a rule")
-            require(all(0 < fact < 1e150 for fact in facts.values() if type(fact) is float), "positive facts")
+            require(
+                {n: type(f) for n, f in facts.items()} == dict.fromkeys(RULE_FACTS, bool), "a rule's facts"
+            )
         require(state["own_weighting"] or state["weighting"] in WEIGHTINGS, "a known weighting")
         require(type(state["algorithm"]) is type(state["weighting"]) is str, "names as text")
-        require(isinstance(classes, np.ndarray) and classes.ndim == 1, "the classes in a 1-D array")
-        require(1 <= len(classes) <= MAX_CLASSES, f"1 to {MAX_CLASSES:,} classes")
-        labels = classes.tolist()
-        require(
-            not any(isinstance(label, list | dict | np.ndarray | None) for label in labels), "plain labels"
-        )
-        require(len(set(labels)) == len(labels), "distinct classes")
+        _check_classes(classes)
+        if (listed := state["all_classes"]) is not None:
+            _check_classes(listed)
+            require(set(classes.tolist()) < set(listed.tolist()), "the classes among all the classes")
+    if (held_out := state["held_out"]) is not None:
+        require(tuple(map(type, held_out)) == (float, int) and 0 < held_out[0] < 1, "a held-out share")
     require(state["loss"] in ("linear", "square", "exponential"), "a known loss")
     require(state["aggregate"] in ("median", "mean"), "a known aggregate")
     require(
@@ -90,6 +92,14 @@ def check_settings(state: dict[str, Any]) -> None:
     require(isinstance(state["device"], str), "the device's name")
     require(type(state["resamples"]) is bool, "whether the fit resampled")
     require(state["seed"] is None or _is_index(state["seed"], 2**32), "a 32-bit seed")
+
+
+def _check_classes(classes: Any) -> None:
+    require(isinstance(classes, np.ndarray) and classes.ndim == 1, "the classes in a 1-D array")
+    require(1 <= len(classes) <= MAX_CLASSES, f"1 to {MAX_CLASSES:,} classes")
+    labels = classes.tolist()
+    require(not any(isinstance(label, list | dict | np.ndarray | None) for label in labels), "plain labels")
+    require(len(set(labels)) == len(labels), "distinct classes")
 
 
 def _check_schema(schema: Schema) -> None:
@@ -122,11 +132,20 @@ def _check_rounds(rounds: dict[str, np.ndarray], n_rounds: int) -> None:
     require(type(rounds) is dict and rounds.keys() >= {"weight", "error", "spread", "progress"}, "the rounds")
     for name, values in rounds.items():
         require(_is_array(values, np.float64) and len(values) == n_rounds, f"a float64 {name} for each round")
-    for name in ("weight", "spread"):
+    for name in rounds.keys() & {"weight", "spread", "swing"}:
         # The upper bound keeps their sums and squares finite.
         require(_within(rounds[name], 0, 1e150), f"each round's {name} to be finite and not negative")
     require(_within(rounds["progress"], -1e3, 1e3), "each round's progress to be within 1000 of zero")
     require(rounds["weight"][0] > 0, "a first learner with some weight")
+
+
+def _check_probabilities(model: Model) -> None:
+    if "temperature" in model.rounds:
+        require(_within(model.rounds["temperature"], 1e-200), "finite, positive temperatures")
+        require(_within(model.rounds["prior_weight"], 0, model.prior is not None), "prior weights up to 1")
+    if (prior := model.prior) is not None:
+        require(_is_array(prior, np.float64) and len(prior) == len(model.classes), "a prior for each class")
+        require(_within(prior, 0, 1) and prior.any(), "a prior from 0 to 1")
 
 
 def _check_arrays(forest: Forest) -> None:

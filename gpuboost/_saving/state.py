@@ -15,18 +15,15 @@ from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
 from gpuboost._saving.absent import RULE_FACTS, AbsentCode
 from gpuboost._saving.checks import TREE_DTYPES, check_model, check_settings
+from gpuboost._saving.migration import with_version_1_probabilities
 from gpuboost.rules import BUILT_IN, rule_for
 
 FORMAT_VERSION = 2
 
 # Listed here, not read from the classes, so that a change to those cannot change the format unseen.
-_SETTINGS = ("classes", "rounds", "calibration", "device", "seed", "resamples")
-_ADDED_IN_VERSION_2: dict[str, Any] = {
-    "weighting": "exponential",
-    "own_weighting": False,
-    "own_rule": None,
-    "resamples": False,
-}
+_SETTINGS = ("classes", "all_classes", "rounds", "prior", "held_out", "device", "seed", "resamples")
+_ADDED_IN_VERSION_2: dict[str, Any] = {"weighting": "exponential", "own_weighting": False, "resamples": False}
+_ADDED_IN_VERSION_2 |= dict.fromkeys(("own_rule", "all_classes", "prior", "held_out"))
 _SCHEMA = ("n_features", "names", "categories", "kinds", "labels")
 
 
@@ -46,7 +43,7 @@ def state_of(model: Model) -> dict[str, Any]:
         if type(model.rule) is not BUILT_IN.get(model.rule.name) and (
             len(model.classes) > 1 or model.rule.name not in BUILT_IN
         ):
-            state["own_rule"] = {name: kind(getattr(model.rule, name)) for name, kind in RULE_FACTS.items()}
+            state["own_rule"] = {name: bool(getattr(model.rule, name)) for name in RULE_FACTS}
     state |= {
         "stop_reason": model.stop_reason.value,
         "schema": _attributes(model.schema, (*_SCHEMA, "empty")),
@@ -83,7 +80,7 @@ def model_from(state: dict[str, Any], n_jobs: int | None, code: tuple[Any, Any] 
         window = state["schema"]["window"]
         reader = Reader(schema) if window is None else HaarReader(schema, Window(**window))
         learners = Forest(**{name: state["trees"][name] for name in TREE_DTYPES})
-    state = _ADDED_IN_VERSION_2 | state
+    state = _ADDED_IN_VERSION_2 | {"calibration": 1.0} | state
     check_settings(state)
     model = Model(
         rule=_rule_from(state, *code),
@@ -94,7 +91,7 @@ def model_from(state: dict[str, Any], n_jobs: int | None, code: tuple[Any, Any] 
         **{name: state[name] for name in _SETTINGS},
     )
     check_model(model)
-    return model
+    return with_version_1_probabilities(model, state["calibration"])
 
 
 def _rule_from(state: dict[str, Any], own_rule: Any, own_weighting: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What a model makes of labelled rows: staged errors, row weights, the best temperature.
+"""What a model makes of labelled rows: staged errors and row weights.
 
 Each function of a `Sample` returns sums or maxima, so that the results of shards can be joined.
 """
@@ -12,9 +12,7 @@ import numpy as np
 
 from gpuboost._arrays import Array, Namespace, to_host
 from gpuboost._ensemble.model import Model
-from gpuboost._training.sample import Dataset, Sample, size_of
-
-_CALIBRATIONS = np.exp2(np.arange(-15, 16) / 3)
+from gpuboost._training.sample import Dataset, Sample
 
 
 def staged_losses(data: Dataset, model: Model, first: int) -> np.ndarray:
@@ -25,14 +23,6 @@ def staged_losses(data: Dataset, model: Model, first: int) -> np.ndarray:
 
 def final_losses(data: Dataset, model: Model) -> np.ndarray:
     return staged_losses(data, model, len(model) - 1)[0]
-
-
-def best_calibration(data: Dataset, model: Model) -> float:
-    """Return the factor on the temperature that gives the least log-loss."""
-    # As in Platt scaling, doubt the labels a little, or rows that are all right would ask for certainty.
-    doubt = 1 / (size_of(data).n_rows + 2)
-    losses = np.sum(data.map(_log_loss_sums, model, doubt), axis=0)
-    return model.calibration * float(_CALIBRATIONS[losses.argmin()])
 
 
 def resumed(data: Dataset, model: Model) -> tuple[Callable[[Sample], np.ndarray], float]:
@@ -61,18 +51,6 @@ def _staged_loss_sums(sample: Sample, model: Model, first: int) -> np.ndarray:
         return np.column_stack([sums, np.full(len(sums), weight.sum())])
 
     return np.sum(model.map_stages(sample.table, first, of_block), axis=0)
-
-
-def _log_loss_sums(sample: Sample, model: Model, doubt: float) -> np.ndarray:
-    def of_block(xp: Namespace, rows: slice, runs: Iterator[Array]) -> list[float]:
-        logits = model.logits(next(runs)[:, 0, :].T, len(model))
-        own = xp.take_along_axis(logits, xp.asarray(sample.target[rows, None].astype(np.int64)), axis=1)
-        wanted = (1 - doubt) * own[:, 0] + doubt * xp.mean(logits, axis=1)
-        weight = xp.asarray(np.ascontiguousarray(sample.row_weights[rows]))
-        losses = (xp.log(xp.sum(xp.exp(logits / f), axis=1)) - wanted / f for f in _CALIBRATIONS.tolist())
-        return [float(xp.sum(loss * weight)) for loss in losses]
-
-    return np.sum(model.map_stages(sample.table, len(model) - 1, of_block), axis=0)
 
 
 def _staged_outputs(sample: Sample, model: Model) -> Iterator[np.ndarray]:

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from gpuboost._binning.plan import BinPlan
 from gpuboost._boosting.check import check_histogram
 from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._ensemble.model import Model, StopReason
 from gpuboost._errors import is_gpu_failure, is_out_of_memory
+from gpuboost._training.calibration import calibrated
 from gpuboost._training.diagnosis import BoostingWarning, collapse, divergence, first_failure
 from gpuboost._training.drawing import can_fit_every_row, may_draw, with_draws
-from gpuboost._training.evaluation import best_calibration, final_losses, resumed, staged_losses
+from gpuboost._training.evaluation import final_losses, resumed, staged_losses
 from gpuboost._training.foreign_learner import ForeignLearner
 from gpuboost._training.loop import Booster, Learner, Watcher
 from gpuboost._training.sample import Dataset, Sample, Size, size_of
 from gpuboost._training.storing import RowPlan, bin_rows
 from gpuboost._training.tree_learner import TreeLearner
-from gpuboost._training.watchers import ProgressBar, Validation, first_best
+from gpuboost._training.validation import Validation, ValidationRows, first_best
+from gpuboost._training.watchers import ProgressBar
 from gpuboost.backends import choose_backend
 from gpuboost.backends.portable import Backend
 
@@ -32,7 +36,7 @@ class Job:
 
     start: Model  # the rounds so far, if any
     train: Dataset
-    validation: Dataset | None
+    validation: ValidationRows | None
     n_estimators: int
     learner: Any  # TreeParameters, or an estimator to clone
     max_bins: int | None
@@ -43,6 +47,13 @@ class Job:
     verbose: Any = False
     subsample: Any = None
     bin_rows: Callable[..., tuple] = bin_rows
+    needs_probabilities: bool = True
+    weight_unit: float = 1.0  # what a training weight of 1 was as given
+
+    def with_probabilities(self, model: Model) -> Model:
+        if "temperature" in model.rounds or not self.needs_probabilities:
+            return model
+        return calibrated(model, self.train, self.weight_unit)
 
 
 def fit_model(
@@ -50,11 +61,11 @@ def fit_model(
     device: str,
     previous: Model | None,
     finished: list[Model],
-    watchers: Sequence[Watcher] = (),
+    watchers: Sequence[Callable[[Job], Watcher]] = (),
 ) -> Model:
     """Run the job that `read(device, previous)` gives. After an error, `finished` has the rounds so far."""
     try:
-        return _run(read(device, previous), finished, watchers)
+        return _run_or_save(read(device, previous), finished, watchers)
     except Exception as error:
         if device != "auto" or not is_gpu_failure(error):
             raise
@@ -67,7 +78,16 @@ def fit_model(
         if not is_out_of_memory(error):
             finished.clear()
     # Out here the error is gone, and with it the GPU's buffers.
-    return _run(read("cpu", finished[-1] if finished else previous), finished, watchers)
+    return _run_or_save(read("cpu", finished[-1] if finished else previous), finished, watchers)
+
+
+def _run_or_save(job: Job, finished: list[Model], watchers: Sequence[Callable[[Job], Watcher]]) -> Model:
+    try:
+        return _run(job, finished, [watcher(job) for watcher in watchers])
+    except KeyboardInterrupt:
+        with suppress(Exception):  # there may be no round yet, or the rows may be out of reach
+            finished[-1] = job.with_probabilities(finished[-1])
+        raise
 
 
 def _run(job: Job, finished: list[Model], watchers: Sequence[Watcher]) -> Model:
@@ -81,7 +101,8 @@ def _run(job: Job, finished: list[Model], watchers: Sequence[Watcher]) -> Model:
             model = replace(model.slice(0, len(model) - 1), resamples=True)  # as a longer fit would have
         elif can_fit_every_row(job.learner, size.n_rows, rule.leaves_per_row):
             model = replace(model, resamples=True)
-    validation = None if job.validation is None else Validation(job.validation, job.patience)
+    rows = job.validation
+    validation = None if rows is None else Validation(rows, job.patience, job.with_probabilities)
     if len(model) < job.n_estimators and not _has_ended(model, job.train):
         watchers = [*watchers, *filter(None, [validation])]
         with backend.activated():
@@ -89,7 +110,7 @@ def _run(job: Job, finished: list[Model], watchers: Sequence[Watcher]) -> Model:
         if not len(model):
             raise ValueError(first_failure(job.learner, rule))
         if trouble := divergence(model, job.train) or collapse(model, size.n_rows):
-            warnings.warn(trouble, BoostingWarning, stacklevel=5)
+            warnings.warn(trouble, BoostingWarning, stacklevel=6)
     return replace(_finish(job, model, validation), scores_on="cpu")
 
 
@@ -136,22 +157,24 @@ def _may_resample(job: Job, model: Model, size: Size) -> bool:
 
 
 def _finish(job: Job, model: Model, validation: Validation | None) -> Model:
-    """Choose the rounds to keep, and the temperature."""
+    """Choose the rounds to keep, and their probabilities."""
     n_kept = len(model)
     if validation is not None and (
-        model.stop_reason != StopReason.EARLY_STOPPING or not len(validation.losses)
+        model.stop_reason != StopReason.EARLY_STOPPING or not len(validation.errors)
     ):
         validation.follow(model)
     if validation is not None and job.patience is not None:
-        n_kept = first_best(*validation.losses.T) + 1
+        n_kept = validation.n_rounds_to_keep()
     elif job.keep_best:
         n_kept = first_best(*staged_losses(job.train, model, 0).T) + 1
     model = model if n_kept == len(model) else model.slice(0, n_kept)
-    if validation is not None:
-        model = replace(model, rounds=model.rounds | {"validation_error": validation.losses[:n_kept, 0]})
-        if model.classes is not None:
-            model = replace(model, calibration=best_calibration(validation.data, model))
-    return model
+    earlier = {name: values[:n_kept] for name, values in job.start.rounds.items()}
+    if "temperature" in earlier and np.array_equal(earlier["weight"], model.weights):
+        model = replace(model, rounds=earlier)  # a warm start that added nothing
+    else:
+        model = job.with_probabilities(model)
+        model = validation.tune(model) if validation else model
+    return replace(model, rounds=model.rounds | validation.history(n_kept)) if validation else model
 
 
 def _has_ended(model: Model, train: Dataset) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin, clone
+from sklearn.dummy import DummyClassifier
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
@@ -70,14 +71,22 @@ class ForeignLearner:
             )
         totals = np.zeros((n_rows, rows.n_channels), np.int64)
         totals[np.arange(n_rows), rows.channel] = rows.units_of(rows.weights)
-        return Leaves(totals, rows.assign(np.arange(n_rows), n_rows), outputs), fitted
+        leaves = Leaves(totals, rows.assign(np.arange(n_rows), n_rows), outputs)
+        return leaves, (fitted, totals @ self.weights.scale)
 
-    def keep(self, fitted: Sequence[Any], *_leaves: Any) -> Estimators:
-        return Estimators(fitted)
+    def leaf_weights(self, records: Sequence[Any]) -> np.ndarray:
+        return np.concatenate([weights for _, weights in records])
+
+    def keep(self, records: Sequence[Any], *_leaves: Any) -> Estimators:
+        return Estimators(fitted for fitted, _ in records)
 
     def _fit(self, rng: np.random.Generator, y: np.ndarray, weight: np.ndarray) -> Any:
+        if len(self.classes) > 1 and (y == y[0]).all():  # in a warm start; many estimators would refuse
+            labels = np.arange(2) if self.rule.per_label else learner_labels(self.classes)
+            return DummyClassifier().fit(labels[:, None], labels, sample_weight=labels == y[0])
         fitted = self._clone(rng)
-        fitted.fit(self.data, y, sample_weight=weight / weight.sum())
+        # With a mean of 1, a penalty such as SVC's C means what it does without weights.
+        fitted.fit(self.data, y, sample_weight=weight / weight.mean())
         return fitted
 
     def _clone(self, rng: np.random.Generator) -> Any:

@@ -13,6 +13,7 @@ from gpuboost._boosting.rule import Leaves, Rule, Verdict
 from gpuboost._boosting.weights import Weights
 from gpuboost._ensemble.model import Model, StopReason
 from gpuboost._layout.runs import starts_of
+from gpuboost._training.calibration import swings
 from gpuboost.backends.portable import Backend
 
 _PERFECT_PROGRESS = 3.0  # about that of a learner that is wrong once in a thousand
@@ -25,6 +26,9 @@ class Learner(Protocol):
 
     def fit(self) -> tuple[Leaves, Any]:
         """Fit on the current weights; return the leaves and a record for `keep`."""
+
+    def leaf_weights(self, records: Sequence[Any]) -> np.ndarray:
+        """Return the weight that each leaf of several rounds held when it was fitted."""
 
     def keep(
         self, records: Sequence[Any], leaf_start: np.ndarray, outputs: np.ndarray, cover: np.ndarray
@@ -133,6 +137,8 @@ class Booster:
             last_votes = votes[leaf_start[-2] :][cover[leaf_start[-2] :] > 0]
             weight[-1] = self.rule.perfect_weight(self._spread + weight[:-1] @ spread[:-1], last_votes)
         rounds = {"weight": weight, "error": error, "effective_samples": 1 / np.maximum(squares, 1e-100)}
+        if self._model.classes is not None:
+            rounds["swing"] = swings(votes, self.learner.leaf_weights(records), leaf_start)
         piece = (
             self.learner.keep(records, leaf_start, votes, cover),
             rounds | {"spread": spread, "progress": progress},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,23 @@ class _Tally(NamedTuple):
     totals: Any  # the weight of each class, in units of `largest_weight`
 
 
+class Targets(NamedTuple):
+    """What the targets and weights of all parts come to."""
+
+    classes: Any  # those that have weight, or the fitted ones; None for regression
+    weight_unit: float  # what a sample's weight of 1 was as given, times its class's weight
+    all_classes: Any = None  # with those that have no weight, if there are any
+    unknown_share: float = 0.0  # of the weight, in rows that are left out since their class was not fitted
+    unknown: list = []  # noqa: RUF012  # those classes
+
+    def refuse_unknown(self, name: str) -> None:
+        if self.unknown:
+            raise ValueError(
+                f"{name} has labels {self.unknown[:20]} that are not among the training classes "
+                f"{self.classes[:20].tolist()}."
+            )
+
+
 def read_tables(shard: Shard, reader: Reader, owner: str, name: str = "X") -> list:
     for part in shard.parts:
         part.table = reader.read(part.X, owner, name)
@@ -30,23 +48,35 @@ def read_tables(shard: Shard, reader: Reader, owner: str, name: str = "X") -> li
 
 def read_targets(
     shards: Shard, has_classes: bool, class_weight: Any = None, fitted: Any = None, suffix: str = ""
-) -> Any:
-    """Turn parts that have tables into samples. Return the classes that have weight, or the `fitted` ones."""
-    tallies = shards.change(_tally, has_classes, class_weight == "balanced", suffix)
+) -> Targets:
+    """Turn parts that have tables into samples, whose labels are places in the `fitted` classes, if given."""
+    tallies = shards.change(_tally, has_classes, class_weight == "balanced" or fitted is not None, suffix)
     largest = max(tally.largest_weight for tally in tallies)
     check_some_weight(largest, sum(tally.n_rows for tally in tallies), f"sample_weight{suffix}")
-    classes = factors = None
-    if has_classes:
-        classes, totals = _add_up_classes(tallies, largest, f"y{suffix}")
-        if fitted is None:
-            if classes.dtype.kind in "OSTU":
-                warn_of_twins(classes.tolist(), "y", "classes")
-            factors = _class_factors(class_weight, classes, totals)
-            classes, factors = classes[factors * totals > 0], factors[factors * totals > 0]
-        else:
-            classes, factors = fitted, _fitted_factors(class_weight, classes, totals, fitted, f"y{suffix}")
-    shards.change(_make_samples, classes, None if class_weight is None else factors, largest)
-    return classes
+    if not has_classes:
+        shards.change(_make_samples, None, None, largest)
+        return Targets(None, largest)
+    found, totals = _add_up_classes(tallies, largest, f"y{suffix}")
+    if fitted is None and found.dtype.kind in "OSTU":
+        warn_of_twins(found.tolist(), "y", "classes")
+    if fitted is not None and isinstance(class_weight, dict):  # these rows may lack a class that it names
+        class_weight = {label: class_weight.get(label, 1.0) for label in found.tolist()}
+    factors = _class_factors(class_weight, found, totals)
+    totals, unit = totals * (factors / factors.max()), largest * float(factors.max())
+    if fitted is None:
+        targets = Targets(found[totals > 0], unit, None if totals.all() else found)
+    else:
+        is_unknown = (match_labels(found, fitted, len(found)) < 0) & (totals > 0)
+        share = float(totals[is_unknown].sum() / totals.sum())
+        targets = Targets(fitted, unit, None, share, found[is_unknown].tolist())
+        if not totals[~is_unknown].any():
+            targets.refuse_unknown(f"y{suffix}")
+    by_class = None
+    if class_weight is not None or targets.unknown:
+        places, by_class = match_labels(found, targets.classes, len(found)), np.zeros(len(targets.classes))
+        by_class[places[places >= 0]] = factors[places >= 0] / factors.max()
+    shards.change(_make_samples, targets.classes, by_class, largest)
+    return targets
 
 
 def read_sample(
@@ -54,14 +84,26 @@ def read_sample(
 ) -> Sample:
     """Return rows whose labels must be among `classes`, or with `classes=None` a regression's rows."""
     shard = Shard(Part(None, y, sample_weight, table=table))
-    read_targets(shard, classes is not None, class_weight, classes, suffix)
+    read_targets(shard, classes is not None, class_weight, classes, suffix).refuse_unknown(f"y{suffix}")
     return shard.samples[GIVEN][0]
 
 
-def split_off(shards: Shard, fraction: float, seed: int) -> None:
-    """Hold out a share of each part, so that the rows do not depend on which shard has it."""
-    if not any(shards.change(_hold_out_of_each, fraction, seed)):
+def split_off(shards: Shard, fraction: float, seed: int) -> tuple[float, int] | None:
+    """Hold out a share of each part, so that the rows do not depend on which shard has it.
+
+    Return what `without_held_out` needs, if there is one part.
+    """
+    n_held, checksums = zip(*shards.change(_hold_out_of_each, fraction, seed), strict=True)
+    if not any(n_held):
         raise ValueError("validation_fraction leaves no validation rows; raise it, or pass X_val and y_val.")
+    return (float(fraction), checksums[0]) if len(checksums) == 1 else None
+
+
+def without_held_out(sample: Sample, held_out: tuple[float, int] | None, seed: int | None) -> Sample:
+    """Leave out the rows that a fit held out, if these are the rows that it was given."""
+    if held_out is None or held_out[1] != _checksum(sample):
+        return sample
+    return hold_out(sample, held_out[0], seed or 0)[0]
 
 
 def hold_out(sample: Sample, fraction: float, seed: int) -> tuple[Sample, Sample]:
@@ -77,13 +119,18 @@ def hold_out(sample: Sample, fraction: float, seed: int) -> tuple[Sample, Sample
     return sample.without(is_held), sample.take(np.flatnonzero(is_held))
 
 
-def _hold_out_of_each(shard: Shard, fraction: float, seed: int) -> list[int]:
-    given, held = shard.samples[GIVEN], shard.samples[HELD_OUT]
-    for number in given:
-        given[number], sample = hold_out(given[number], fraction, seed + number)
+def _checksum(sample: Sample) -> int:
+    return zlib.crc32(np.where(sample.row_weights > 0, sample.target, np.inf).astype("<f8").data)
+
+
+def _hold_out_of_each(shard: Shard, fraction: float, seed: int) -> list[tuple[int, int]]:
+    given, held, found = shard.samples[GIVEN], shard.samples[HELD_OUT], []
+    for number, whole in given.items():
+        given[number], sample = hold_out(whole, fraction, seed + number)
         if sample.n_rows:
             held[number] = sample
-    return [len(held)]
+        found.append((sample.n_rows, _checksum(whole)))
+    return found
 
 
 def _tally(shard: Shard, has_classes: bool, counts_rows: bool, suffix: str) -> list[_Tally]:
@@ -100,7 +147,7 @@ def _tally(shard: Shard, has_classes: bool, counts_rows: bool, suffix: str) -> l
             part.classes, part.y = read_labels(part.y, n_rows, f"y{suffix}")
             if part.weight is not None:
                 totals = np.bincount(part.y, part.weight / (largest or 1.0))
-            else:  # only balancing needs more than that each class occurs
+            else:  # it is enough to know that each class occurs
                 totals = np.bincount(part.y) if counts_rows else np.ones(len(part.classes))
         tallies.append(_Tally(n_rows, largest, part.classes, totals))
     return tallies
@@ -130,25 +177,7 @@ def _class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -
         raise ValueError(
             f"class_weight must be finite, not negative, and leave some row a weight; got {given}."
         )
-    return factors / factors.max()
-
-
-def _fitted_factors(
-    class_weight: Any, found: np.ndarray, totals: np.ndarray, fitted: np.ndarray, name: str
-) -> np.ndarray:
-    """Weigh the rows of the `found` classes as the training rows were, so that both serve one aim."""
-    places = match_labels(found, fitted, len(found))
-    given = class_weight if isinstance(class_weight, dict) else {}
-    # A class that class_weight gives 0 was left out of the fit, so it is not among the fitted ones.
-    if strays := [label for label in found[(places < 0) & (totals > 0)].tolist() if given.get(label, 1)]:
-        raise ValueError(
-            f"{name} has labels {strays[:20]} that are not among the training classes {fitted[:20].tolist()}."
-        )
-    totals = np.bincount(places[places >= 0], totals[places >= 0], len(fitted))
-    if not totals.any():
-        raise ValueError(f"class_weight leaves no row of {name} a weight.")
-    own = {label: given.get(label, 1.0) for label in fitted.tolist()} if given else class_weight
-    return _class_factors(own, fitted, totals)
+    return factors
 
 
 def _make_samples(shard: Shard, classes: Any, factors: np.ndarray | None, largest: float) -> list:

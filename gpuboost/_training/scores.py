@@ -43,8 +43,8 @@ def tally(model: Model, table: Any, y: Any, sample_weight: Any, staged: bool) ->
         labels = match_labels(y, model.classes, n_rows)
         if labels.max() < 0:
             check_label_type(y, model.classes, n_rows)
-        stages = model.staged_votes(table) if staged else [model.votes(table)]
-        right = (add(top_class(to_host(votes)) == labels) for votes in stages)
+        stages = model.staged_winners(table) if staged else [model.votes(table, top_class)]
+        right = (add(to_host(winners) == labels) for winners in stages)
         return Tally(n_rows, total, 0.0, 0.0, right)
     truth = read_values(y, n_rows)
     mean = add(truth) / (total or 1.0)

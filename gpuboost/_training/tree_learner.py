@@ -33,6 +33,9 @@ class TreeLearner(TreeGrower):
             tree_key(backend.xp, start.seed or 0, len(start)),
         )
 
+    def leaf_weights(self, records: Sequence[GrownTree]) -> np.ndarray:
+        return np.concatenate([_leaf_totals(tree)[:, : len(tree.scale)] @ tree.scale for tree in records])
+
     def keep(
         self, records: Sequence[GrownTree], leaf_start: np.ndarray, outputs: np.ndarray, cover: np.ndarray
     ) -> Forest:
@@ -44,6 +47,15 @@ class TreeLearner(TreeGrower):
                 )
         leaves = leaf_start, outputs, cover
         return _assemble(records, *leaves, self.bins, self.search.criterion, self._one_class_per_leaf)
+
+
+def _leaf_totals(tree: GrownTree) -> np.ndarray:
+    totals = tree.levels[0].halves
+    for parents, _, halves in tree.levels[1:]:
+        totals = halves if parents is None else np.concatenate([totals, halves[len(parents) :]])
+        if parents is not None:
+            totals[parents] = halves[: len(parents)]
+    return totals
 
 
 def _assemble(

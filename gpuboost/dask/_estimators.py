@@ -65,9 +65,9 @@ def _lazy(method: Callable[[Any, Any], Any]) -> Any:
 def _no_answers(model: Model, method: str) -> np.ndarray:
     if method == "apply":
         return np.empty((0, len(model)), np.int32)
-    if model.classes is None or (method == "decision_function" and len(model.classes) == 2):
+    if model.classes is None or (method == "decision_function" and len(model.listed_classes) == 2):
         return np.empty(0)
-    return model.classes[:0] if method == "predict" else np.empty((0, len(model.classes)))
+    return model.classes[:0] if method == "predict" else np.empty((0, len(model.listed_classes)))
 
 
 def _refuse_sparse(shard: Shard) -> list:
@@ -154,6 +154,13 @@ class _Sharded(BaseAdaBoost):
                 "rows in one process. Pass estimator=None and set max_depth, or fit on one machine."
             )
         return learner
+
+    def _scorer(self) -> None:
+        if self.scoring is not None:
+            raise ValueError(
+                "gpuboost.dask takes no scoring=, since a scorer needs all the validation rows in one "
+                "process. Pass scoring=None, or choose a round afterwards with staged_predict and truncate."
+            )
 
     def _shards(self, X: Any, y: Any, sample_weight: Any, suffix: str = "") -> Shards:
         shards = spread(self._cluster, X, y, sample_weight, suffix)

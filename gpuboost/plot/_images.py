@@ -14,6 +14,7 @@ from matplotlib.patches import Rectangle
 
 from gpuboost import explain
 from gpuboost._arrays import on_device_of, to_host
+from gpuboost._boosting.classification import top_class
 from gpuboost._fitted import labels_of
 from gpuboost._inputs.targets import match_labels
 from gpuboost._inputs.tensors import as_array
@@ -51,7 +52,7 @@ def misclassified(
     classes = classes_of(fitted, "misclassified")
     order = np.argsort(explain.margins(model, X, y), kind="stable")
     truth = classes[match_labels(y, classes, len(order))]
-    predicted = labels_of(fitted, to_host(fitted.votes(table)))
+    predicted = labels_of(fitted, to_host(fitted.votes(table, top_class)))
     wrong = order[(predicted != truth)[order]]
     rows = (wrong if len(wrong) else order)[: check_count(n_images, "n_images")]
     with on_device_of(table):

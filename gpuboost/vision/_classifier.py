@@ -87,6 +87,7 @@ class HaarClassifier(DescribesFeatures, AdaBoostClassifier):
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
+        scoring: str | Callable | None = None,
         warm_start: bool = False,
         device: str = "auto",
         n_jobs: int | None = None,

@@ -59,10 +59,13 @@ def test_scikit_learns_classifier(backend, n_classes, depth, criterion, learning
         list(ours.staged_decision_function(X)), list(theirs.staged_decision_function(X)), atol=1e-9
     )
     assert_array_equal(ours.predict(X), theirs.predict(X))
+    n_classes, errors = theirs.n_classes_, theirs.estimator_errors_
+    factors = np.exp(-theirs.estimator_weights_ * (1 - 1 / n_classes))
+    losses = np.cumprod(factors * (1 - errors + errors * np.exp(theirs.estimator_weights_)))
     # A tree that votes for one class everywhere gives no feature importance here.
     shares = sum(
-        weight * tree.feature_importances_ * (np.ptp(tree.predict(X)) > 0)
-        for weight, tree in zip(theirs.estimator_weights_, theirs.estimators_, strict=True)
+        fall * tree.feature_importances_ * (np.ptp(tree.predict(X)) > 0)
+        for fall, tree in zip(-np.diff(losses, prepend=1), theirs.estimators_, strict=True)
     )
     assert_allclose(ours.feature_importances_, shares / shares.sum(), atol=1e-9)
 

@@ -175,7 +175,8 @@ def test_given_validation_rows_stop_at_the_same_round(client, model, y):
     model.fit(dealt(client, X[200:], (150, 250)), y[200:], **sharded)
     expected = ordinary(model).fit(X[200:], y[200:], **held)
     assert_same(model, expected)
-    assert model._model.calibration == expected._model.calibration
+    if "temperature" in (rounds := expected._model.rounds):
+        np.testing.assert_allclose(model._model.rounds["temperature"], rounds["temperature"], rtol=1e-6)
 
 
 def test_split_off_validation_rows_do_not_depend_on_the_workers(client):
@@ -292,7 +293,8 @@ def test_the_client_is_cloned_but_not_pickled_or_saved(client, tmp_path):
         ({}, {"y": VALUES}, "continuous"),
         ({}, {"sample_weight": 0 * WEIGHTS}, "zero in all"),
         ({}, {"sample_weight": -WEIGHTS}, "Negative"),
-        ({}, {"X_val": X, "y_val": FOUR}, r"labels \[2, 3\]"),
+        ({"scoring": "roc_auc"}, {}, "no scoring="),
+        ({}, {"X_val": X, "y_val": FOUR + 2}, r"labels \[2, 3, 4, 5\]"),
     ],
 )
 def test_bad_input_is_named(client, parameters, arguments, message):

@@ -67,7 +67,7 @@ def test_sums(backend, shape, n_outputs, width):
     scorer = ForestScorer(forest, weights, n_outputs, backend)
     scorer._block_rows = 650
     sums = on_host(scorer.sums(ArrayTable(X), lambda sums: sums).T)
-    staged = [on_host(stage) for stage in scorer.staged_sums(ArrayTable(X), 1)]
+    staged = [on_host(stage) for stage in scorer.staged_sums(ArrayTable(X), range(1, len(forest)))]
     assert_allclose(staged, expected[1:], atol=1e-11)
     assert_array_equal(sums, staged[-1])
     assert_array_equal(on_host(scorer.sums(ArrayTable(X[:1]), lambda sums: sums)).T, sums[:, :1])
@@ -87,7 +87,7 @@ def test_running_medians(backend, shape, has_ties):
 
 @pytest.mark.parametrize("aggregate", ["median", "mean"])
 def test_stages_equal_truncated_models(monkeypatch, aggregate):
-    monkeypatch.setattr(gpuboost._ensemble.model, "_STAGED_MEDIANS", 1)
+    monkeypatch.setattr(gpuboost._ensemble.model, "_STAGED_VALUES", 1)
     X, y = problem("R2")
     model = booster("R2", n_estimators=20, aggregate=aggregate).fit(X, y)
     shorter = [model.truncate(n) for n in range(1, 21)]

@@ -91,8 +91,8 @@ def test_bad_data(estimator, arguments, message):
 def test_bad_labels():
     with pytest.raises(ValueError, match=r"continuous.*AdaBoostRegressor"):
         AdaBoostClassifier().fit(X, y + 0.5)
-    with pytest.raises(ValueError, match=r"y_val has labels \[3\] that are not among"):
-        AdaBoostClassifier().fit(X, y, X_val=X, y_val=y + 1)
+    with pytest.raises(ValueError, match=r"y_val has labels \[3, 4, 5\] that are not among"):
+        AdaBoostClassifier().fit(X, y, X_val=X, y_val=y + 3)
     with pytest.raises(ValueError, match="10,001 classes, and the limit is 10,000"):
         AdaBoostClassifier().fit(np.zeros((10_001, 1)), np.arange(10_001))
     with pytest.raises(ValueError, match="y has labels such as '0', but the fitted"):

@@ -38,7 +38,8 @@ def test_classifier(tree, cuts, tmp_path):
     ours, rows = gpuboost.load(tmp_path / "model"), near_thresholds(theirs)
     np.testing.assert_array_equal(ours.predict(rows), theirs.predict(rows), strict=True)
     np.testing.assert_allclose(ours.decision_function(rows), theirs.decision_function(rows), atol=1e-12)
-    np.testing.assert_allclose(ours.feature_importances_, theirs.feature_importances_)
+    for mine, own in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(mine.feature_importances_, own.feature_importances_)
     np.testing.assert_array_equal(ours.truncate(5).predict(rows), list(theirs.staged_predict(rows))[4])
     assert ours.stop_reason_ == "n_estimators"
 
@@ -78,7 +79,7 @@ def test_parameters_refit_the_same_model():
     theirs = ensemble.AdaBoostClassifier(tree, n_estimators=8, learning_rate=0.5, random_state=0).fit(X, y)
     converted, refitted = from_sklearn(theirs), from_sklearn(theirs).fit(X, y)
     np.testing.assert_allclose(refitted.estimator_weights_, theirs.estimator_weights_)
-    np.testing.assert_allclose(converted.predict_proba(X), refitted.predict_proba(X))
+    np.testing.assert_allclose(converted.decision_function(X), refitted.decision_function(X))
 
 
 def test_warm_start_goes_on_as_scikit_learn_would():

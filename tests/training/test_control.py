@@ -49,8 +49,8 @@ def test_validation_rows_alone_stop_nothing(algorithm):
     assert_allclose(model.history_["validation_error"], staged_errors(model, **validation))
 
 
-@every_algorithm
-def test_early_stopping_keeps_the_best_round(backend, algorithm):
+def test_early_stopping_keeps_a_regressors_best_round(backend):
+    algorithm = "R2"
     X, y, validation = halves(algorithm)
     model = booster(algorithm, n_estimators=500, early_stopping=True, n_iter_no_change=4)
     model.fit(X, y, **validation)

@@ -38,10 +38,10 @@ def tree_for(algorithm, **settings):
 def test_samme_on_any_learner_is_scikit_learns(learner):
     X, y = problem("SAMME", n_rows=200)
     y, weight = np.array(["a", "b", "c"])[y], 1 + np.arange(len(y)) % 3
-    ours, theirs = (
-        kind(learner, n_estimators=6, random_state=0).fit(X, y, weight)
-        for kind in (AdaBoostClassifier, sklearn.ensemble.AdaBoostClassifier)
-    )
+    ours = AdaBoostClassifier(learner, n_estimators=6, random_state=0).fit(X, y, weight)
+    if isinstance(learner, LinearSVC):  # scikit-learn's weights sum to 1, where ours have a mean of 1
+        learner = LinearSVC(C=len(y))
+    theirs = sklearn.ensemble.AdaBoostClassifier(learner, n_estimators=6, random_state=0).fit(X, y, weight)
     assert [type(fitted) for fitted in ours.estimators_] == [type(fitted) for fitted in theirs.estimators_]
     assert_allclose(ours.estimator_errors_, theirs.estimator_errors_[: len(theirs)])
     assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-9)

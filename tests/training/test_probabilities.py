@@ -1,0 +1,162 @@
+"""Probabilities and importances, against the base rate, the best temperature and planted signal."""
+
+import copy
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle_cases import booster, every_algorithm, every_classifier, problem
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, log_softmax
+from sklearn import datasets
+from sklearn.feature_selection import RFE
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+from test_control import StopAfter, raise_in_round
+
+from gpuboost import AdaBoostClassifier, rules
+
+pytestmark = pytest.mark.filterwarnings("ignore::gpuboost.BoostingWarning")
+
+
+def rare(n_rows, intercept):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2 * n_rows, 5))
+    y = (rng.random(len(X)) < expit(intercept + X[:, 0] + X[:, 1] / 2)).astype(int)
+    return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
+
+
+def noisy(n_rows, n_classes, **settings):
+    shape = {"n_informative": 8, "n_clusters_per_class": 1, "class_sep": 0.5, "flip_y": 0.1} | settings
+    X, y = datasets.make_classification(n_rows + 2000, 12, n_classes=n_classes, random_state=0, **shape)
+    return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
+
+
+def mean_loss(logs, y):
+    return -logs[np.arange(len(y)), y].mean()
+
+
+def assert_good_probabilities(model, y_train, X, y):
+    logs, votes = model.predict_log_proba(X), model.votes(X)
+    best = minimize_scalar(lambda t: mean_loss(log_softmax(votes / np.exp(t), axis=1), y), bounds=(-6, 10))
+    assert mean_loss(logs, y) < -np.log(np.bincount(y_train) / len(y_train))[y].mean()
+    assert mean_loss(logs, y) < 1.4 * best.fun
+    assert_array_equal(logs.argmax(axis=1), model.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "n_rows", "intercept"), [("SAMME", 300_000, -7.5), ("GENTLE", 30_000, -5), ("MH", 5000, -3)]
+)
+def test_a_rare_class_gets_its_rate(use_backend, algorithm, n_rows, intercept):
+    use_backend("numba")
+    X, y, X_test, y_test = rare(n_rows, intercept)
+    model = booster(algorithm).fit(X, y)
+    assert model.predict_proba(X_test)[:, 1].mean() == pytest.approx(y.mean(), rel=0.2)
+    assert_good_probabilities(model, y, X_test[:100_000], y_test[:100_000])
+
+
+class OwnRule(rules.RealRule):
+    def outputs(self, xp, mass):
+        return 5 * (mass / xp.sum(mass + 1e-12, axis=1, keepdims=True) - 1 / self.n_classes)
+
+
+@pytest.mark.parametrize(
+    ("settings", "n_rows", "n_classes"),
+    [
+        ({}, 300, 10),
+        ({"algorithm": "SAMME.R", "n_estimators": 200}, 3000, 8),
+        ({"algorithm": "SAMME", "max_depth": 4}, 400, 4),
+        ({"algorithm": "GENTLE", "weighting": "logistic", "max_depth": 2}, 300, 3),
+        ({"algorithm": OwnRule(), "max_depth": 2}, 300, 3),
+        ({"estimator": LogisticRegression(), "n_estimators": 5}, 2500, 3),
+        ({"estimator": DecisionTreeClassifier(max_depth=3, min_samples_split=4), "random_state": 0}, 200, 2),
+    ],
+    ids=str,
+)
+def test_probabilities_beat_the_prior_and_near_the_best_temperature(use_backend, settings, n_rows, n_classes):
+    use_backend("numba")
+    X, y, X_test, y_test = noisy(n_rows, n_classes)
+    model = AdaBoostClassifier(**settings).fit(X, y)
+    assert_good_probabilities(model, y, X_test, y_test)
+    assert_good_probabilities(model.truncate(len(model) * 3 // 5), y, X_test, y_test)
+
+
+@pytest.mark.parametrize("n_rows", [200, 1500, 2500])
+def test_probabilities_take_weights_as_repeats_in_any_order(backend, n_rows):
+    X, y, X_test, _ = noisy(n_rows, 3, weights=[0.7, 0.2])
+    counts = np.arange(n_rows) % 4
+    rows = np.random.default_rng(0).permutation(np.repeat(np.arange(n_rows), counts))
+    weighted = AdaBoostClassifier(n_estimators=5).fit(X, y, counts).predict_proba(X_test[:50])
+    repeated = AdaBoostClassifier(n_estimators=5).fit(X[rows], y[rows]).predict_proba(X_test[:50])
+    assert_allclose(weighted, repeated, atol=1e-7)
+
+
+@every_classifier
+def test_a_warm_start_that_adds_no_round_keeps_the_probabilities(algorithm):
+    X, y, X_val, y_val = noisy(200, 3)
+    model = booster(algorithm, n_estimators=8, warm_start=True).fit(X, y, X_val=X_val, y_val=y_val)
+    before = model.predict_proba(X)
+    assert_array_equal(model.fit(X, y, X_val=X_val, y_val=y_val).predict_proba(X), before)
+    assert_array_equal(model.fit(X[:99], y[:99]).predict_proba(X), before)
+
+
+def test_an_interrupted_or_resumed_fit_has_the_probabilities_of_a_whole_one(monkeypatch):
+    X, y, *_ = noisy(200, 3, weights=[0.7, 0.2])
+    model = AdaBoostClassifier(n_estimators=9, warm_start=True)
+    raise_in_round(monkeypatch, 6, KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
+    for n_rounds, fitted in ((6, copy.copy(model)), (9, model.fit(X, y))):
+        whole = AdaBoostClassifier(n_estimators=n_rounds).fit(X, y)
+        assert_allclose(fitted.predict_proba(X), whole.predict_proba(X), atol=1e-7)
+
+
+def test_a_callback_sees_the_probabilities_of_a_whole_fit():
+    X, y, *_ = noisy(200, 3)
+    seen = []
+
+    class Callback(StopAfter, pytest.importorskip("sklearn.callback").FitCallback):
+        def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
+            seen.append(fitted_estimator.predict_proba(X))
+
+    AdaBoostClassifier(n_estimators=5).set_callbacks(Callback(0)).fit(X, y)
+    assert_array_equal(seen[2], AdaBoostClassifier(n_estimators=3).fit(X, y).predict_proba(X))
+
+
+@pytest.mark.parametrize("make", [datasets.make_blobs, datasets.make_moons])
+def test_a_boosted_svc_is_as_good_as_one_alone(make):
+    X, y = make(400, random_state=0)
+    alone = SVC().fit(X[::2], y[::2] == 1).score(X[1::2], y[1::2] == 1)
+    model = AdaBoostClassifier(SVC(), n_estimators=5).fit(X[::2], y[::2] == 1)
+    assert model.score(X[1::2], y[1::2] == 1) >= alone - 0.02
+
+
+def planted(n_classes):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(3000, 6)), rng.integers(0, n_classes, 3000)
+    X[:, 0] = np.where(rng.random(3000) < 0.8, y, rng.integers(0, n_classes, 3000))
+    return X, y
+
+
+@every_algorithm
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_importances_go_to_the_signal(use_backend, algorithm, n_classes):
+    use_backend("numba")
+    model = booster(algorithm, n_estimators=200, max_depth=1).fit(*planted(n_classes))
+    assert model.feature_importances_[0] > 0.8
+    assert model.truncate(min(50, len(model))).feature_importances_[0] > 0.8
+
+
+@pytest.mark.parametrize("estimator", [None, DecisionTreeClassifier(max_depth=1, min_samples_split=4)])
+def test_feature_elimination_keeps_the_signal(estimator):
+    model = AdaBoostClassifier(estimator, algorithm="MH", n_estimators=12)
+    assert RFE(model, n_features_to_select=1, step=5).fit(*planted(3)).support_[0]
+
+
+@every_algorithm
+def test_every_used_feature_has_some_importance(algorithm):
+    model = booster(algorithm, n_estimators=30, learning_rate=2.5).fit(*problem(algorithm, n_features=30))
+    used = {feature for tree in model for feature in np.flatnonzero(tree.feature_importances_)}
+    assert len(used) > 1
+    assert set(np.flatnonzero(model.feature_importances_)) == used
