@@ -31,8 +31,10 @@ class DecisionStump(FittedClassifier):
         The feature that is tested; 0 for a constant stump.
     threshold_ : float
         Rows with `x <= threshold_` go left. It is `-inf` where both sides vote for one class.
+    categories_ : tuple or None
+        For a categorical feature, the categories that go left; `threshold_` is then NaN.
     category_ : object or None
-        For a categorical feature, the category that goes left; `threshold_` is then NaN.
+        The same, but the category itself where only one goes left.
     polarity_ : int
         With two classes, +1 if the right side predicts `classes_[1]` and -1 if not.
     missing_goes_left_ : bool
@@ -69,10 +71,15 @@ class DecisionStump(FittedClassifier):
         return np.nan if self._tree.is_category[0] else float(self._tree.threshold[0])
 
     @property
-    def category_(self) -> Any:
+    def categories_(self) -> tuple[Any, ...] | None:
         if not self._tree.is_category[0]:
             return None
-        return self._model.schema.categories[self.feature_index_][int(self._tree.threshold[0])]
+        return tuple(self._model.schema.categories[self.feature_index_][at] for at in self._tree.set_of(0))
+
+    @property
+    def category_(self) -> Any:
+        categories = self.categories_
+        return categories[0] if categories is not None and len(categories) == 1 else categories
 
     @property
     def polarity_(self) -> int:

@@ -148,6 +148,17 @@ class ClassCriterion:
     def lowest_tied(self, best: Array) -> Array:
         return best - TIE
 
+    def outcomes(self, xp: Namespace, sums: Array) -> tuple[Array, Array]:
+        """Return (n_nodes, n_outcomes, ...): the weighted sums of what is predicted, and their weights."""
+        if self.n_labels or sums.shape[1] == 2:
+            no, yes = sums[:, : sums.shape[1] // 2, ...], sums[:, sums.shape[1] // 2 :, ...]
+            return no, no + yes
+        return sums, xp.sum(sums, axis=1, keepdims=True)
+
+    def variance(self, xp: Namespace, means: Array) -> Array:
+        """Return the variances of `outcomes` that have these means, up to a constant factor."""
+        return means * (1 - means) + TIE
+
     def _by_label(self, xp: Namespace, sums: Array) -> Array:
         return xp.reshape(sums, (sums.shape[0], 2, self.n_labels, sums.shape[2]))
 
@@ -171,6 +182,12 @@ class SquaredError:
     def lowest_tied(self, best: Array) -> Array:
         # Relative, since one outlier in the target makes every other gain tiny.
         return best * (1 - 1e-10) - self.least_gain / 2
+
+    def outcomes(self, xp: Namespace, sums: Array) -> tuple[Array, Array]:
+        return sums[:, 1:, ...], sums[:, :1, ...]
+
+    def variance(self, xp: Namespace, means: Array) -> Array:
+        return xp.ones_like(means)  # a histogram does not tell, so the root's stands in
 
 
 Criterion = ClassCriterion | SquaredError

@@ -99,10 +99,14 @@ def _wins(xp: Namespace, lot: Array, multiplier: Array, offset: Array, chance: A
     return number < chance
 
 
+def chances(xp: Namespace, block: Block, scale: Array, n_lanes: int, n_drawn: float) -> Array:
+    return xp.minimum(_row_weights(xp, block, scale * n_drawn, n_lanes), 1.0) + 1e-100
+
+
 def _drawn_weights(
     xp: Namespace, block: Block, scale: Array, n_lanes: int, n_drawn: float, *_: Array
 ) -> Array:
-    chance = xp.minimum(_row_weights(xp, block, scale * n_drawn, n_lanes), 1.0) + 1e-100
+    chance = chances(xp, block, scale, n_lanes, n_drawn)
     is_weight = block.channels < scale.shape[0]  # a last lane may count rows
     units = xp.take(scale, xp.where(is_weight, block.channels, 0)) / _DRAWN_UNIT
     return xp.where(is_weight[:, None], block.weights * units[:, None] / chance, block.weights)

@@ -15,6 +15,7 @@ from gpuboost._arrays import Array, to_host
 from gpuboost._boosting.best_first import BestFirst
 from gpuboost._boosting.criteria import gains
 from gpuboost._boosting.draws import ROOT_PATH, FeatureDraws, RowDraws, child_paths
+from gpuboost._boosting.noise import measure_noise
 from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._boosting.rule import Leaves
 from gpuboost._boosting.split import Nodes, SplitSearch
@@ -30,7 +31,7 @@ class Level(NamedTuple):
     """The splits of one level. A split that sends no weight right leaves its node whole."""
 
     parents: np.ndarray | None  # the leaves that were split; None for all
-    splits: Array  # (n_parents, 4)
+    splits: Array  # (n_parents, 4), and the words of any sets
     halves: Array  # (2 * n_parents, n_channels) int64: the left halves, then the right ones
 
 
@@ -68,6 +69,8 @@ class TreeGrower:
             self._tree += 1
         scale = drawn.scale if drawn else self.xp.asarray(weights.scale, copy=True)
         self._scale = weights.with_counts(scale, 1.0)
+        if (sets := self.search.sets) is not None and sets.needs_noise:
+            sets.noise = measure_noise(weights, self.search.criterion, self.settings.n_drawn_rows)
         levels, totals, counts = self._grow_whole_levels(drawn.histogram() if drawn else weights.histogram)
         if len(levels) < self.settings.max_depth:
             totals, counts = self._grow_live_nodes(levels, totals, counts)
@@ -85,9 +88,7 @@ class TreeGrower:
         while True:
             order = self._draws and self._draws.order(self._uploaded_paths[len(levels)])
             nodes = Nodes(planes, scale, weigh(xp, totals, scale), order)
-            splits, totals = self.search.cells.cut(
-                histogram, planes, self.search.best(histogram, nodes, not (levels or self._row_draws))
-            )
+            splits, totals = self.search.split(histogram, nodes, at_root=not (levels or self._row_draws))
             levels.append(Level(None, splits, totals))
             counts = self.rows.split(None, splits, planes.shape[0])
             if len(levels) == self._n_whole_levels:
@@ -199,7 +200,7 @@ class TreeGrower:
         histogram = self.rows.histogram(xp.asarray(plane_of), int(planes.max()) + 1)
 
         channels = np.argsort(present, axis=1, kind="stable")  # the present ones last
-        candidates = np.empty(len(leaves), np.int64)
+        splits, left = np.empty((len(leaves), self.bins.split_width), np.int64), np.zeros_like(total)
         for group, width, have_few_rows in self._group_alike(present, row_shares[leaves]):
             chosen = group[:, None], channels[group, -width:]
             nodes = Nodes(
@@ -209,9 +210,9 @@ class TreeGrower:
                 self._draws and self._draws.order(xp.asarray(paths[leaves[group]])),
                 have_few_rows and self._draws is None,
             )
-            candidates[group] = to_host(self.search.best(histogram, nodes, at_root=False))
-        splits, halves = self.search.cells.cut(histogram, xp.asarray(planes), xp.asarray(candidates))
-        return to_host(splits), to_host(halves)[: len(leaves)]
+            splits[group], halves = map(to_host, self.search.split(histogram, nodes, at_root=False))
+            left[chosen] = halves[: len(group)]
+        return splits, left
 
     def _group_alike(
         self, present: np.ndarray, row_shares: np.ndarray

@@ -15,6 +15,7 @@ import numpy as np
 from gpuboost._arrays import Array, Namespace, elementwise, first_true, map_arrays
 from gpuboost._boosting.criteria import TIE, Criterion
 from gpuboost._boosting.draws import NEVER_DRAWN
+from gpuboost._boosting.sets import CategorySets
 from gpuboost._layout.bins import Bins
 from gpuboost.backends.portable import Backend
 
@@ -65,7 +66,19 @@ class SplitSearch:
         self.cells = backend.cells(bins)
         self.criterion = criterion
         self.min_samples_leaf, self.min_leaf_weight = min_samples_leaf, min_leaf_weight
+        self.sets = CategorySets(self.xp, bins, criterion) if bins.is_categorical.any() else None
         self._blocks: dict[int, list[tuple[int, int]]] = {}
+
+    def split(self, histogram: Array, nodes: Nodes, at_root: bool) -> tuple[Array, Array]:
+        """Return each node's best split and the units in its halves, as `Cells.cut` does."""
+        if self.sets is None:
+            return self.cells.cut(histogram, nodes.planes, self.best(histogram, nodes, at_root))
+        total = self._weights_of(nodes)
+        scale = nodes.scale[:, : total.shape[1]]
+        ranking = self.sets.rank(histogram, nodes.planes, scale, total)
+        best = self.best(ranking.histogram, nodes._replace(planes=ranking.planes), at_root)
+        splits, halves = self.cells.cut(ranking.histogram, ranking.planes, best)
+        return self.sets.as_sets(ranking, best < self.bins.n_candidates, splits, halves, scale)
 
     def best(self, histogram: Array, nodes: Nodes, at_root: bool) -> Array:
         """Return (n_nodes,) candidates; `bins.n_candidates` stands for no split."""

@@ -17,7 +17,7 @@ LEAF = -1
 class Forest:
     """The nodes of all trees, end to end. A tree's root comes first, and children follow parents.
 
-    A row goes left if `x <= threshold`, or for a category if `x == threshold`; NaN follows
+    A row goes left if `x <= threshold`, or for a category if it is in the node's set; NaN follows
     `missing_left`. A leaf adds `value` to the outputs from `column` on, times its learner's weight.
     """
 
@@ -31,6 +31,8 @@ class Forest:
     value: np.ndarray  # (n_nodes, width) float64; width is 1 or the number of classes; 0 at a split
     cover: np.ndarray  # (n_nodes,) float64: the share of the training rows, by sample weight
     gain: np.ndarray  # (n_nodes,) float64: the fall in the criterion at a split
+    set_size: np.ndarray  # (n_nodes,) int32
+    members: np.ndarray  # uint16: the nodes' sets end to end, as rising positions among the categories
 
     def __len__(self) -> int:
         return len(self.tree_start) - 1
@@ -39,13 +41,28 @@ class Forest:
     def concatenate(cls, parts: Sequence[Forest]) -> Forest:
         tree_start = starts_of(np.concatenate([np.diff(part.tree_start) for part in parts]))
         return cls(
-            tree_start, *(np.concatenate([getattr(part, name) for part in parts]) for name in NODE_FIELDS)
+            tree_start,
+            *(np.concatenate([getattr(part, name) for part in parts]) for name in (*NODE_FIELDS, "members")),
         )
 
     def slice(self, first: int, last: int) -> Forest:
         nodes = slice(self.tree_start[first], self.tree_start[last])
         tree_start = self.tree_start[first : last + 1] - self.tree_start[first]
-        return Forest(tree_start, *(getattr(self, name)[nodes] for name in NODE_FIELDS))
+        members = self.members[self.set_start[nodes.start] : self.set_start[nodes.stop]]
+        return Forest(
+            tree_start, **{name: getattr(self, name)[nodes] for name in NODE_FIELDS}, members=members
+        )
+
+    def set_of(self, node: int) -> tuple[int, ...]:
+        return tuple(self.members[self.set_start[node] : self.set_start[node + 1]].tolist())
+
+    @cached_property
+    def set_start(self) -> np.ndarray:
+        return starts_of(self.set_size)
+
+    @cached_property
+    def node_of_member(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.set_size)), self.set_size)
 
     @cached_property
     def tree_of_node(self) -> np.ndarray:
@@ -81,4 +98,4 @@ class Forest:
         return totals / (totals.sum() or 1.0)
 
 
-NODE_FIELDS = tuple(field.name for field in fields(Forest))[1:]
+NODE_FIELDS = tuple(field.name for field in fields(Forest))[1:-1]

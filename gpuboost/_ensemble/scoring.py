@@ -12,7 +12,7 @@ import numpy as np
 from gpuboost._arrays import Array, Namespace, namespace_of
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._inputs.table import Table
-from gpuboost._layout.bins import Bins
+from gpuboost._layout.bins import A_SET, Bins
 from gpuboost._layout.codes import CodedTrees
 from gpuboost._layout.runs import starts_of
 from gpuboost.backends.portable import Backend
@@ -35,7 +35,7 @@ class ForestScorer:
     def __init__(self, forest: Forest, weights: np.ndarray, n_outputs: int, backend: Backend) -> None:
         self.forest, self.weights, self.n_outputs = forest, weights, n_outputs
         self.backend, self.xp = backend, backend.xp
-        self.features, self.bins, self.tests = _code_splits(forest)
+        self.features, self.bins, self.tests, self.sets, self._member_codes = _code_splits(forest)
         self._n_codes = int(self.bins.n_codes.max())
         n_leaf_values = len(forest) * forest.value.shape[1]
         # A stump model is one step function per feature, however many rounds it has.
@@ -138,7 +138,7 @@ class ForestScorer:
             return namespace_of(parts[0]).concat(parts, axis=axis)
 
     def _coded(self, column: np.ndarray, value: np.ndarray) -> CodedTrees:
-        arrays = self.forest.tree_start, self.forest.depth, self.tests, column, value
+        arrays = self.forest.tree_start, self.forest.depth, self.tests, self.sets, column, value
         return CodedTrees(*(self.xp.asarray(np.require(array, requirements=["C", "W"])) for array in arrays))
 
     @cached_property
@@ -177,7 +177,7 @@ class ForestScorer:
         """Return where each feature's steps start, and the (n_codes, n_outputs) sums of its stumps."""
         forest, start = self.forest, starts_of(self.bins.n_codes)
         roots = forest.tree_start[:-1]
-        feature, low, high, also, left = self.tests[roots].T
+        feature, low, high, _, left = self.tests[roots].T
         right = left + (left != roots)
         first, end = start[feature], start[feature + 1]
         rises = np.zeros((start[-1] + 1, self.n_outputs))
@@ -188,9 +188,12 @@ class ForestScorer:
             np.add.at(rises, (stop[:, None], columns), -sign * self.weighted_values[node])
 
         add(right, 1, first, end)
+        is_cut, tree = high != A_SET, forest.tree_of_node[forest.node_of_member]
+        member = first[tree] + self._member_codes
         for node, sign in ((left, 1), (right, -1)):
-            add(node, sign, first + low, np.minimum(first + high + 1, end))
-            add(node, sign, first, first + (also < low))
+            add(node[is_cut], sign, (first + low)[is_cut], np.minimum(first + high + 1, end)[is_cut])
+            add(node[tree], sign, member, member + 1)
+            add(node, sign, first, first + forest.missing_left[roots] * (left != roots))
         return self.xp.asarray(start), self.xp.asarray(np.cumsum(rises[:-1], axis=0))
 
 
@@ -199,23 +202,36 @@ def _even_blocks(n_rows: int, most_rows: int) -> list[slice]:
     return [slice(n_rows * b // n_blocks, n_rows * (b + 1) // n_blocks) for b in range(n_blocks)]
 
 
-def _code_splits(forest: Forest) -> tuple[np.ndarray, Bins, np.ndarray]:
-    """Return the features that the forest uses, bins cut at its thresholds, and its tests on their codes."""
+def _code_splits(forest: Forest) -> tuple[np.ndarray, Bins, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the features that the forest uses, bins cut at its thresholds, and its tests on their codes.
+
+    The words of its sets follow, and the code of each of its `members`.
+    """
     tests = np.zeros((len(forest.feature), 5), np.int32)
     tests[:, 2], tests[:, 4] = np.iinfo(np.int32).max, forest.left_node
     splits = np.flatnonzero(forest.feature != LEAF)
     if not len(splits):
-        return np.zeros(1, np.int64), Bins.constant(1), tests
+        return np.zeros(1, np.int64), Bins.constant(1), tests, np.zeros(0, np.int64), np.zeros(0, np.int64)
     features, used = np.unique(forest.feature[splits].astype(np.int64), return_inverse=True)
-    is_category = forest.is_category[splits]
-    upper = forest.threshold[splits] + 0.5 * is_category  # a category is the interval around its position
-    values, rank = np.unique(np.concatenate([upper, (upper - 1)[is_category]]), return_inverse=True)
-    cuts, cut = np.unique(np.concatenate([used, used[is_category]]) * len(values) + rank, return_inverse=True)
+    tests[splits, 0], node = used, forest.node_of_member
+    # A category is the interval around its position.
+    is_set = forest.is_category[splits]
+    uppers = np.concatenate(
+        [np.where(is_set, -0.5, forest.threshold[splits]), forest.members + 0.5, forest.members - 0.5]
+    )
+    owners = np.concatenate([used, tests[node, 0], tests[node, 0]])
+    values, rank = np.unique(uppers, return_inverse=True)
+    cuts, cut = np.unique(owners * len(values) + rank, return_inverse=True)
     owner = cuts // len(values)
     n_cuts = np.bincount(owner)
     edges = np.full(len(cuts) + len(features), np.inf)
     edges[np.arange(len(cuts)) + owner] = values[cuts % len(values)]
-    high = cut[: len(splits)] - starts_of(n_cuts)[used] + 1
-    low = np.where(is_category, high, 1)
-    tests[splits, :4] = np.stack([used, low, high, np.where(forest.missing_left[splits], 0, low)], axis=1)
-    return features, Bins(edges, n_cuts + 1, np.ones_like(n_cuts), np.zeros(len(features), dtype=bool)), tests
+    bins = Bins(edges, n_cuts + 1, np.ones_like(n_cuts), np.zeros(len(features), dtype=bool))
+    high, codes, _ = np.split(cut - starts_of(n_cuts)[owners] + 1, [len(splits), len(splits) + len(node)])
+
+    word_start = starts_of((bins.n_codes[used] + 63) // 64 * is_set)
+    tests[splits, 1], tests[splits, 2] = np.where(is_set, word_start[:-1], 1), np.where(is_set, A_SET, high)
+    tests[splits, 3] = np.where(forest.missing_left[splits], 0, np.where(is_set, -1, 1))
+    sets = np.zeros(word_start[-1], np.int64)
+    np.add.at(sets, tests[node, 1] + (codes >> 6), 1 << (codes & 63))
+    return features, bins, tests, sets, codes

@@ -77,7 +77,9 @@ def _check_size(model: Model) -> None:
     n_leaves = int(np.count_nonzero(forest.feature == LEAF)) * forest.value.shape[1]
     # A split and a leaf take 27 bytes, and four integers of 7 bits to a byte.
     integers = n_leaves, n_leaves, model.schema.n_features, max(model.rule.n_outputs, len(forest))
-    if (n_bytes := n_leaves * (27 + sum(1 + n.bit_length() // 7 for n in integers))) > _MOST_BYTES:
+    n_bytes = n_leaves * (27 + sum(1 + n.bit_length() // 7 for n in integers))
+    n_bytes += sum(len(model.schema.categories[f]) for f in forest.feature[forest.is_category].tolist())
+    if n_bytes > _MOST_BYTES:
         raise ValueError(
             f"This model would take about {n_bytes / 1e9:,.1f} GB in ONNX, where the limit is 2 GiB. "
             "Export model.truncate(n_rounds), or fit smaller trees or algorithm='SAMME', or use save."
@@ -178,16 +180,34 @@ def _add_trees(graph: _Graph, forest: Forest, values: np.ndarray, target: np.nda
 def _add_columns(graph: _Graph, forest: Forest, splits: np.ndarray) -> tuple[str, np.ndarray, np.ndarray]:
     """Return float64 columns on which every split is `x <= threshold`, and each split's column and threshold.
 
-    A category gets a column of its own, `|x - position|`, to be compared with 0, so that the
-    runtime has one kind of test to make, with one rule for missing values.
+    A set gets a column of its own, 0 for its members and 1 for the rest, so that the runtime has one
+    kind of test to make.
     """
     columns = graph.add("Cast", "X", to=TensorProto.DOUBLE)
     column, threshold = np.maximum(forest.feature[splits], 0), forest.threshold[splits]
-    if not (is_category := forest.is_category[splits]).any():
+    is_category, parts, n_sets = forest.is_category[splits], [], 0
+    for feature in np.unique(column[is_category]).tolist():
+        own = forest.feature[splits] == feature
+        sets, place = np.unique(_right_sides(forest, splits[own]), axis=0, return_inverse=True)
+        column[own], n_sets, unlisted = n_sets + place.ravel(), n_sets + len(sets), sets.shape[1] - 2.0
+        x = graph.add("Gather", columns, feature, axis=1)
+        is_listed = graph.add("Equal", x, graph.add("Clip", graph.add("Floor", x), 0.0, unlisted))
+        row = graph.add(
+            "Where", graph.add("IsNaN", x), unlisted + 1, graph.add("Where", is_listed, x, unlisted)
+        )
+        sides = graph.add("Gather", sets.T, graph.add("Cast", row, to=TensorProto.INT64))
+        parts.append(graph.add("Cast", sides, to=TensorProto.DOUBLE))
+    if not parts:
         return columns, column, threshold
-    tests = np.stack([column, threshold], axis=1)[is_category]
-    distinct, column[is_category] = np.unique(tests, axis=0, return_inverse=True)
-    categories = graph.add("Gather", columns, distinct[:, 0].astype(np.int64), axis=1)
-    distances = graph.add("Abs", graph.add("Sub", categories, distinct[:, 1]))
-    column[~is_category] += len(distinct)
-    return graph.add("Concat", distances, columns, axis=1), column, np.where(is_category, 0.0, threshold)
+    column[~is_category] += n_sets
+    return graph.add("Concat", *parts, columns, axis=1), column, np.where(is_category, 0.0, threshold)
+
+
+def _right_sides(forest: Forest, nodes: np.ndarray) -> np.ndarray:
+    """Return a row for each node: 1 if it sends right each position, then any later one, then NaN."""
+    sets = [forest.set_of(node) for node in nodes.tolist()]
+    goes_right = np.ones((len(nodes), max(max(members, default=0) for members in sets) + 3), np.uint8)
+    for row, members in zip(goes_right, sets, strict=True):
+        row[list(members)] = 0
+    goes_right[:, -1] = ~forest.missing_left[nodes]
+    return goes_right

@@ -89,9 +89,11 @@ def _one_tree(estimator: Any) -> Forest:
         "value": np.where(is_split[:, None], 0.0, 1.0 if type(estimator) in _CLASS_TREES else values),
         "cover": tree.n_node_samples / tree.n_node_samples[0],
         "gain": gain,
+        "set_size": np.zeros(tree.node_count, np.int32),
     }
     order = np.append(0, np.stack([left, right], axis=1))  # the root, then each split's two children
-    return Forest(np.array([0, tree.node_count], np.int64), **{name: a[order] for name, a in nodes.items()})
+    nodes = {name: array[order] for name, array in nodes.items()}
+    return Forest(np.array([0, tree.node_count], np.int64), **nodes, members=np.zeros(0, np.uint16))
 
 
 def _last_value_going_left(threshold: np.ndarray) -> np.ndarray:

@@ -5,12 +5,13 @@ A histogram is a stack of *planes*, one per node and channel. A plane has one *c
 total (cell 0) and then the cells of each feature, one per code. Features have only as many
 cells as they need.
 
-A *candidate* is one way to split on a feature: after each bin, or on each category, and twice
+A *candidate* is one way to split on a feature: after each bin, and twice
 over if there are missing values (sent right, then left). Candidates are numbered by feature and
 then by threshold, which is the order that breaks ties.
 
 A chosen *split* is four integers: the feature, the lowest and highest code that go left, and
-one more code that does: 0 to take missing values along, or a negative number for none.
+one more code that does: 0 to take missing values along, or a negative number for none. In a table
+with categories, words follow that have a bit for each code; they say which go left if the highest is `A_SET`.
 """
 
 from __future__ import annotations
@@ -25,7 +26,8 @@ from gpuboost._layout.runs import places_in_runs, starts_of
 from gpuboost._layout.scalars import split_of
 
 MISSING_LEFT, MISSING_RIGHT, MISSING_UNSEEN = 0, -1, -2
-FIRST_CELL, FIRST_CANDIDATE, N_CODES, HAS_MISSING, IS_CATEGORICAL = range(5)  # the columns of `Bins.table`
+A_SET, FIRST_WORD = -1, 4
+FIRST_CELL, FIRST_CANDIDATE, N_CODES, HAS_MISSING = range(4)  # the columns of `Bins.table`
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,16 +78,19 @@ class Bins:
 
     @cached_property
     def candidate_start(self) -> np.ndarray:
-        last_takes_all_rows = ~self.is_categorical | (self.n_bins == 1)
-        return starts_of((self.n_bins << self.has_missing) - last_takes_all_rows)
+        return starts_of((self.n_bins << self.has_missing) - 1)  # the last would take all rows
 
     @cached_property
     def n_candidates(self) -> int:
         return int(self.candidate_start[-1])
 
+    @cached_property
+    def split_width(self) -> int:
+        return FIRST_WORD + (int(self.n_codes[self.is_categorical].max(initial=0)) + 63) // 64
+
     def table(self) -> np.ndarray:
         """Return the layout for kernels: a row for each feature, and a last one with the two ends."""
-        per_feature = np.pad([self.n_codes, self.has_missing, self.is_categorical], ((0, 0), (0, 1)))
+        per_feature = np.pad([self.n_codes, self.has_missing], ((0, 0), (0, 1)))
         return np.stack([self.cell_start, self.candidate_start, *per_feature], axis=1)
 
     def candidate_features(self) -> np.ndarray:
@@ -95,9 +100,7 @@ class Bins:
         """Return the split of every candidate, and a last one that sends every row left."""
         feature = self.candidate_features()
         place = places_in_runs(np.diff(self.candidate_start))
-        splits = np.stack(
-            [feature, *split_of(place, self.has_missing[feature], self.is_categorical[feature])], 1
-        )
+        splits = np.stack([feature, *split_of(place, self.has_missing[feature])], 1)
         return np.concatenate([splits, [[0, 0, self.n_codes[0] - 1, MISSING_RIGHT]]])
 
     def edge_of(self, feature: np.ndarray, code: np.ndarray) -> np.ndarray:

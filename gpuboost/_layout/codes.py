@@ -36,6 +36,7 @@ class RowData(NamedTuple):
     state: Array | None  # (n, n_rows) float64, for a rule's own use
     multiplicity: Array | None  # (n_rows,) int64: what a row counts for, if not 1
     lots: Array | None = None  # (n_rows,) float64, if trees are grown on drawn rows
+    repeats: Array | None = None  # (n_rows,) float64: how many observations a row is, if not 1
 
 
 class CodedTrees(NamedTuple):
@@ -43,7 +44,9 @@ class CodedTrees(NamedTuple):
 
     tree_start: Array  # (n_trees + 1,) int64
     depth: Array  # (n_trees,) int64
-    # (n_nodes, 5) int32: feature, lowest and highest code to go left, one more such code, left child
+    # (n_nodes, 5) int32: feature, lowest and highest code to go left, one more such code, left child.
+    # Where the highest is `A_SET`, the lowest is the set's first word in `sets`.
     tests: Array
+    sets: Array  # int64: a bit for each code
     column: Array  # (n_nodes,) int32: the first output that a leaf adds to
     value: Array  # (n_nodes, width) float64

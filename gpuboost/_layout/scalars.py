@@ -16,10 +16,14 @@ def goes_left(code: Any, low: Any, high: Any, also: Any) -> Any:
     return ((low <= code) & (code <= high)) | (code == also)
 
 
-def split_of(place: Any, has_missing: Any, is_categorical: Any) -> tuple[Any, Any, Any]:
+def in_set(code: Any, word: Any, also: Any) -> Any:
+    """`goes_left` for a set, of which `word` is number `code >> 6`."""
+    return (((word >> (code & 63)) & 1) > 0) | (code == also)
+
+
+def split_of(place: Any, has_missing: Any) -> tuple[Any, Any, Any]:
     """Return `low`, `high` and `also` for the candidate at `place` among those of its feature."""
-    last_bin = place >> has_missing
-    return has_missing + last_bin * is_categorical, has_missing + last_bin, (place & has_missing) - 1
+    return has_missing, has_missing + (place >> has_missing), (place & has_missing) - 1
 
 
 def weight_formulas(whole: Callable[[Any], Any], larger: Callable[[Any, Any], Any]) -> tuple[Any, Any]:

@@ -28,6 +28,8 @@ TREE_DTYPES = {
     "value": np.float64,
     "cover": np.float64,
     "gain": np.float64,
+    "set_size": np.int32,
+    "members": np.uint16,
 }
 _LARGEST_INDEX = 2**31 - 1
 _LONGEST_SIDE = 2**17  # a longer window has more features than can be indexed
@@ -154,7 +156,7 @@ def _check_arrays(forest: Forest) -> None:
         require(_is_array(array, dtype, 2 if name == "value" else 1), f"{name} as {dtype.__name__}")
     start, n_nodes = forest.tree_start, len(forest.feature)
     require(0 < n_nodes <= _LARGEST_INDEX, "some nodes")
-    for name in TREE_DTYPES.keys() - {"tree_start"}:
+    for name in TREE_DTYPES.keys() - {"tree_start", "members"}:
         require(len(getattr(forest, name)) == n_nodes, f"a {name} for each node")
     require(
         len(start) > 1 and start[0] == 0 and start[-1] == n_nodes and (start[1:] > start[:-1]).all(),
@@ -177,11 +179,13 @@ def _check_splits(forest: Forest, schema: Schema) -> None:
     require(not np.isnan(forest.threshold).any(), "no NaN threshold")
     require(_within(forest.cover, 0) and _within(forest.gain, 0), "finite covers and gains")
     is_category = np.isin(forest.feature, list(schema.categories))
-    require((is_category == forest.is_category).all(), "equality splits on the categorical features alone")
+    require((is_category == forest.is_category).all(), "sets on the categorical features alone")
+    sizes, members = forest.set_size, forest.members.astype(np.int64)
+    require(_within(sizes, 0) and not sizes[~is_category].any(), "members in the sets of categories alone")
+    require(sizes.sum(dtype=np.int64) == len(members), "as many members as the sets have")
     n_categories = [len(schema.categories[feature]) for feature in forest.feature[is_category].tolist()]
-    position = forest.threshold[is_category]
-    is_listed = (position >= 0) & (position < n_categories) & (position == np.floor(position))
-    require(is_listed.all(), "splits on the listed categories")
+    require((members < np.repeat(n_categories, sizes[is_category])).all(), "splits on the listed categories")
+    require(((np.diff(members) > 0) | (np.diff(forest.node_of_member) > 0)).all(), "each set in rising order")
 
 
 def _check_leaves(forest: Forest, model: Model) -> None:

@@ -1,12 +1,25 @@
-"""Models that come without temperatures, and without the rows to find them from."""
+"""Models that come as in format 1: without sets, and without temperatures or the rows to find them from."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gpuboost._ensemble.model import Model
+from gpuboost._saving.checks import require
+
+
+def with_sets(trees: dict[str, Any]) -> dict[str, Any]:
+    """In version 1, a split sent one category left: that at position `threshold`."""
+    if "members" in trees:
+        return trees
+    is_category = np.asarray(trees["is_category"], dtype=bool)
+    require(is_category.shape == np.shape(trees["threshold"]), "a threshold for each node")
+    positions = np.asarray(trees["threshold"])[is_category]
+    require(np.isin(positions, np.arange(1 << 16)).all(), "splits on the listed categories")
+    return trees | {"set_size": is_category.astype(np.int32), "members": positions.astype(np.uint16)}
 
 
 def with_version_1_probabilities(model: Model, factor: float = 1.0) -> Model:

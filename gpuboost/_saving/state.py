@@ -15,7 +15,7 @@ from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
 from gpuboost._saving.absent import RULE_FACTS, AbsentCode
 from gpuboost._saving.checks import TREE_DTYPES, check_model, check_settings
-from gpuboost._saving.migration import with_version_1_probabilities
+from gpuboost._saving.migration import with_sets, with_version_1_probabilities
 from gpuboost.rules import BUILT_IN, rule_for
 
 FORMAT_VERSION = 2
@@ -79,7 +79,8 @@ def model_from(state: dict[str, Any], n_jobs: int | None, code: tuple[Any, Any] 
     else:
         window = state["schema"]["window"]
         reader = Reader(schema) if window is None else HaarReader(schema, Window(**window))
-        learners = Forest(**{name: state["trees"][name] for name in TREE_DTYPES})
+        trees = with_sets(state["trees"])
+        learners = Forest(**{name: trees[name] for name in TREE_DTYPES})
     state = _ADDED_IN_VERSION_2 | {"calibration": 1.0} | state
     check_settings(state)
     model = Model(

@@ -124,7 +124,10 @@ def _bin(job: Job, start: Model, size: Size, backend: Backend) -> Learner:
         return ForeignLearner(job.learner, start, job.train, plan)
     tree = with_draws(job.learner, job.subsample, start.resamples, size.n_rows)
     plan = replace(
-        plan, counts_rows=tree.min_samples_leaf > 1, seed=start.seed if tree.n_drawn_rows else None
+        plan,
+        counts_rows=tree.min_samples_leaf > 1,
+        seed=start.seed if tree.n_drawn_rows else None,
+        keeps_repeats=size.has_repeats and bool(categories),
     )
     return TreeLearner(tree, start, backend, *job.bin_rows(job.train, plan, backend))
 

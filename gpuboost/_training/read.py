@@ -191,7 +191,10 @@ def _make_samples(shard: Shard, classes: Any, factors: np.ndarray | None, larges
         if factors is not None:
             weight = factors[target] * (1.0 if weight is None else weight)
         kept = None if weight is None or weight.all() else weight > 0
-        sample = Sample(part.table, target, weight, kept, part.first_row)
+        are_repeats = part.weight is not None and (np.rint(part.weight) == part.weight).all()
+        sample = Sample(
+            part.table, target, weight, kept, part.first_row, part.weight if are_repeats else None
+        )
         if sample.n_rows:
             shard.samples[GIVEN][part.number] = sample
         part.y = part.weight = None

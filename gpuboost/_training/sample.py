@@ -32,6 +32,7 @@ class Sample:
     weight: np.ndarray | None = None  # positive where a row is kept
     kept: np.ndarray | None = None  # bool; None keeps all
     first_row: int = 0  # its number among the rows of all shards
+    repeats: np.ndarray | None = None  # the sample weights as given, if they are whole numbers
 
     @property
     def device(self) -> str:
@@ -56,8 +57,10 @@ class Sample:
         return weight if self.kept is None else weight * self.kept
 
     def take(self, rows: np.ndarray | slice) -> Sample:
-        weight, kept = (None if part is None else part[rows] for part in (self.weight, self.kept))
-        return Sample(self.table.take(rows), self.target[rows], weight, kept)
+        weight, kept, repeats = (
+            None if part is None else part[rows] for part in (self.weight, self.kept, self.repeats)
+        )
+        return Sample(self.table.take(rows), self.target[rows], weight, kept, repeats=repeats)
 
     def without(self, dropped: np.ndarray) -> Sample:
         return replace(self, kept=~dropped if self.kept is None else self.kept & ~dropped)
@@ -70,14 +73,14 @@ class Size(NamedTuple):
     n_rows: int
     n_entries: int
     largest_weight: float
+    has_repeats: bool
 
 
 def size_of(data: Dataset) -> Size:
-    n_rows, n_entries, weights = zip(*data.map(_size), strict=True)
-    return Size(sum(n_rows), sum(n_entries), max(weights))
+    n_rows, n_entries, weights, has_repeats = zip(*data.map(_size), strict=True)
+    return Size(sum(n_rows), sum(n_entries), max(weights), all(has_repeats))
 
 
 def _size(sample: Sample) -> Size:
-    return Size(
-        sample.n_rows, sample.n_entries, 1.0 if sample.weight is None else float(sample.row_weights.max())
-    )
+    largest = 1.0 if sample.weight is None else float(sample.row_weights.max())
+    return Size(sample.n_rows, sample.n_entries, largest, sample.repeats is not None)

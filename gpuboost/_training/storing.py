@@ -32,6 +32,7 @@ class RowPlan:
     exponents_of: Callable[[Sample], np.ndarray] | None = None  # -> (n_lanes, n_rows), from earlier rounds
     largest_log_weight: float = 0.0  # after those rounds
     seed: int | None = None  # if rows are drawn
+    keeps_repeats: bool = False  # which tell how rare a category is
 
 
 def bin_rows(sample: Sample, plan: RowPlan, backend: Backend) -> tuple[Bins, Rows]:
@@ -94,8 +95,9 @@ def store_rows(
         )
     seed = plan.seed
     lots = None if seed is None else stored(lambda each: row_lots(seed, each.first_row, len(each.target)))
+    repeats = stored(lambda each: each.repeats) if plan.keeps_repeats else None
     return binner.backend.rows(
-        bins, RowData(codes, order.label_start, channel_of, weights, state, multiplicity, lots)
+        bins, RowData(codes, order.label_start, channel_of, weights, state, multiplicity, lots, repeats)
     )
 
 

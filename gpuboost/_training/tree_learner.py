@@ -13,7 +13,7 @@ from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._boosting.split import SplitSearch
 from gpuboost._ensemble.forest import LEAF, NODE_FIELDS, Forest
 from gpuboost._ensemble.model import Model
-from gpuboost._layout.bins import MISSING_LEFT, MISSING_RIGHT, MISSING_UNSEEN, Bins
+from gpuboost._layout.bins import A_SET, FIRST_WORD, MISSING_LEFT, MISSING_RIGHT, MISSING_UNSEEN, Bins
 from gpuboost._layout.runs import places_in_runs, starts_of
 from gpuboost.backends.base import Rows
 from gpuboost.backends.portable import Backend
@@ -26,12 +26,8 @@ class TreeLearner(TreeGrower):
             start.rule.one_class_per_leaf,
         )
         search = SplitSearch(backend, bins, criterion, tree.min_samples_leaf, tree.min_weight_fraction_leaf)
-        super().__init__(
-            search,
-            start.rule.start(backend.xp, rows),
-            tree,
-            tree_key(backend.xp, start.seed or 0, len(start)),
-        )
+        key = tree_key(backend.xp, start.seed or 0, len(start))
+        super().__init__(search, start.rule.start(backend.xp, rows), tree, key)
 
     def leaf_weights(self, records: Sequence[GrownTree]) -> np.ndarray:
         return np.concatenate([_leaf_totals(tree)[:, : len(tree.scale)] @ tree.scale for tree in records])
@@ -78,7 +74,7 @@ def _assemble(
     tree_of_node[:n_trees] = np.arange(n_trees)
     node_of_leaf = np.full(len(outputs), -1)
     node_of_leaf[roots] = np.arange(n_trees)
-    n_nodes, next_leaf, split_nodes = n_trees, roots + 1, []
+    n_nodes, next_leaf, split_nodes, sets = n_trees, roots + 1, [], []
     for depth in range(max(len(tree.levels) for tree in trees)):
         members = [t for t, tree in enumerate(trees) if len(tree.levels) > depth]
         parents, own_splits, own_halves = zip(*(trees[t].levels[depth] for t in members), strict=True)
@@ -95,6 +91,7 @@ def _assemble(
         tree, node = tree[real], node_of_leaf[left_leaf[real]]
         left, right = (side[real, : scale.shape[1], None] * scale[tree, :, None] for side in (left, right))
         _write_splits(nodes, node, splits[real], left, right, bins, criterion)
+        sets.append(_members(node, splits[real], bins))
         child = n_nodes + 2 * np.arange(len(node))
         nodes["left"][node] = node_of_leaf[left_leaf[real]] = child
         node_of_leaf[right_leaf[real]] = child + 1
@@ -110,7 +107,7 @@ def _assemble(
     for node in reversed(split_nodes):
         nodes["cover"][node] = nodes["cover"][nodes["left"][node]] + nodes["cover"][nodes["left"][node] + 1]
     nodes["cover"][:n_trees] = 1.0
-    return _by_tree(nodes, tree_of_node[:n_nodes])
+    return _by_tree(nodes, tree_of_node[:n_nodes], *np.concatenate(sets, axis=1))
 
 
 def _blank_nodes(n_nodes: int, width: int) -> dict[str, np.ndarray]:
@@ -129,19 +126,31 @@ def _write_splits(
     bins: Bins,
     criterion: Criterion,
 ) -> None:
-    feature, _, high, side = splits.T
+    feature, _, high, side = splits[:, :FIRST_WORD].T
     # Where training saw no missing value, it will join the heavier side.
     left_is_heavier = criterion.weight(np, left)[:, 0] >= criterion.weight(np, right)[:, 0] - TIE
     nodes["feature"][node] = feature
-    nodes["threshold"][node] = bins.edge_of(feature, high)
-    nodes["is_category"][node] = bins.is_categorical[feature]
+    nodes["threshold"][node] = np.where(high == A_SET, 0.0, bins.edge_of(feature, np.maximum(high, 0)))
+    nodes["is_category"][node] = high == A_SET
     nodes["missing_left"][node] = np.where(side == MISSING_UNSEEN, left_is_heavier, side == MISSING_LEFT)
     nodes["gain"][node] = gains(criterion, left[:, :, 0], right[:, :, 0])
 
 
-def _by_tree(nodes: dict[str, np.ndarray], tree_of_node: np.ndarray) -> Forest:
+def _members(node: np.ndarray, splits: np.ndarray, bins: Bins) -> np.ndarray:
+    """Return (2, n_members): the node and the category of each member of these splits' sets."""
+    node, splits = node[splits[:, 2] == A_SET], splits[splits[:, 2] == A_SET]
+    words = np.ascontiguousarray(splits[:, FIRST_WORD:], "<i8")
+    split, code = np.nonzero(np.unpackbits(words.view(np.uint8), axis=1, bitorder="little"))
+    return np.stack([node[split], bins.edge_of(splits[split, 0], code).astype(np.int64)])
+
+
+def _by_tree(
+    nodes: dict[str, np.ndarray], tree_of_node: np.ndarray, node_of_member: np.ndarray, members: np.ndarray
+) -> Forest:
     order, sizes = np.argsort(tree_of_node, kind="stable"), np.bincount(tree_of_node)
     place_in_tree = np.empty(len(order), np.int32)
     place_in_tree[order] = places_in_runs(sizes)
     nodes["left"] = place_in_tree[nodes["left"]]
-    return Forest(starts_of(sizes), *(nodes[name][order] for name in NODE_FIELDS))
+    nodes["set_size"] = np.bincount(node_of_member, minlength=len(order)).astype(np.int32)
+    members = members[np.lexsort((node_of_member, tree_of_node[node_of_member]))].astype(np.uint16)
+    return Forest(starts_of(sizes), **{name: nodes[name][order] for name in NODE_FIELDS}, members=members)

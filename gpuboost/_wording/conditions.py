@@ -21,7 +21,7 @@ class Allowed:
 
     above: float = -np.inf
     up_to: float = np.inf
-    category: int | None = None
+    categories: frozenset[int] | None = None  # None for all but the `excluded`
     excluded: frozenset[int] = frozenset()
     missing: bool = True
 
@@ -33,14 +33,18 @@ class Allowed:
             if goes_left:
                 return replace(kept, up_to=min(self.up_to, cut))
             return replace(kept, above=max(self.above, cut))
-        if not goes_left:
-            return replace(kept, excluded=self.excluded | {int(cut)})
-        is_possible = self.category in (None, int(cut))
-        return replace(kept, category=int(cut), above=self.above if is_possible else np.inf)
+        members = frozenset(forest.set_of(node))
+        if self.categories is not None:
+            return replace(
+                kept, categories=self.categories & members if goes_left else self.categories - members
+            )
+        if goes_left:
+            return replace(kept, categories=members - self.excluded, excluded=frozenset())
+        return replace(kept, excluded=self.excluded | members)
 
     @property
     def is_only_missing(self) -> bool:
-        return self.above >= self.up_to or self.category in self.excluded
+        return self.above >= self.up_to or self.categories == frozenset()
 
 
 class Wording:
@@ -62,13 +66,10 @@ class Wording:
         name = self.reader.feature_name(feature)
         if allowed.is_only_missing:
             return f"{name} is missing"
-        if allowed.category is not None:
-            text = f"{name} is {category_value(self.schema, feature, allowed.category)!r}"
-        elif allowed.excluded:
-            others = [
-                repr(category_value(self.schema, feature, position)) for position in sorted(allowed.excluded)
-            ]
-            text = f"{name} is {'not' if len(others) == 1 else 'none of'} {', '.join(others)}"
+        if listed := sorted(allowed.categories or allowed.excluded):
+            one, several = ("is", "is one of") if allowed.categories else ("is not", "is none of")
+            values = ", ".join(repr(category_value(self.schema, feature, position)) for position in listed)
+            text = f"{name} {several if listed[1:] else one} {values}"
         elif allowed.up_to < np.inf:
             lower = f"{self._value(feature, allowed.above)} < " if allowed.above > -np.inf else ""
             text = f"{lower}{name} <= {self._value(feature, allowed.up_to)}"

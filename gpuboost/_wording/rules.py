@@ -100,7 +100,10 @@ def rules_of(model: Model, may_be_missing: Container[int] | None = None) -> Rule
         if forest.feature[node] == LEAF:
             key: Any = frozenset(allowed.items())
         else:
-            key = forest.feature[node], forest.threshold[node]
+            key = (
+                forest.feature[node],
+                forest.set_of(node) if forest.is_category[node] else forest.threshold[node],
+            )
         groups.setdefault(key if merges else node, (allowed, []))[1].append(node)
     outputs = forest.outputs(model.rule.n_outputs)
     made = [_merged(model, wording, outputs, allowed, np.array(nodes)) for allowed, nodes in groups.values()]

@@ -13,12 +13,18 @@ from gpuboost._ensemble.model import Model
 from gpuboost._wording.rules import rules_of
 
 _SHOWN = 5
+_RULE_END = 150  # letters
 _MOST_NODES = 5000  # wording more would make showing the estimator slow
 
 
 def top_features(importances: np.ndarray, count: int) -> np.ndarray:
     """Return up to `count` features that have any importance, the most important first."""
     return np.argsort(-importances, kind="stable")[: min(count, np.count_nonzero(importances))]
+
+
+def _shortened(rule: str) -> str:
+    """Leave out the middle of a rule that lists many categories."""
+    return rule if len(rule) <= 2 * _RULE_END else f"{rule[:_RULE_END]} ... {rule[-_RULE_END:]}"
 
 
 def summary_html(model: Model) -> str:
@@ -43,7 +49,7 @@ def summary_html(model: Model) -> str:
         strongest = rules_of(model)[:_SHOWN] if len(forest.feature) <= _MOST_NODES else ()
     rows = [
         *facts.items(),
-        *(("" if i else "strongest rules", str(rule)) for i, rule in enumerate(strongest)),
+        *(("" if i else "strongest rules", _shortened(str(rule))) for i, rule in enumerate(strongest)),
     ]
     # The classes keep Jupyter's MathJax from reading the text between two dollar signs as a formula.
     return (

@@ -87,6 +87,7 @@ class Block(NamedTuple):
     weights: Array  # (n_lanes, n_rows) float64
     state: Array  # (n, n_rows) float64, for a rule's own use; None if it keeps none
     lot: Array  # (n_rows,) float64, for drawing rows; None if the fit draws none
+    repeats: Array | None  # as in `RowData`
 
 
 class Rows(ABC):
@@ -147,9 +148,8 @@ class LocalRows(Rows):
         self.n_additions = n_lanes * n_entries
         self.channel_of, self.weights = xp.asarray(data.channel_of), xp.asarray(data.weights)
         self.multiplicity = None if data.multiplicity is None else xp.asarray(data.multiplicity)
-        state = None if data.state is None else xp.asarray(data.state)
+        state, lots, repeats = map_arrays(xp.asarray, (data.state, data.lots, data.repeats))
         self.leaf = xp.zeros(self.n_rows, dtype=xp.int32)
-        lots = None if data.lots is None else xp.asarray(data.lots)
         self.has_lots = lots is not None
         self.drawn: Any = None  # which rows were drawn last, and their weights
         runs = label_runs(self.label_start, self.block_rows).tolist()
@@ -162,6 +162,7 @@ class LocalRows(Rows):
                 self.weights[:, rows],
                 None if state is None else state[:, rows],
                 None if lots is None else lots[rows],
+                None if repeats is None else repeats[rows],
             )
             for (label, _, _), rows in zip(runs, self._block_rows, strict=True)
         ]

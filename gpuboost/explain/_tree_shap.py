@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 from gpuboost._ensemble.scoring import ForestScorer
-from gpuboost.backends.cpu.jit import helper, kernel
+from gpuboost._layout.bins import A_SET
+from gpuboost.backends.cpu.jit import goes_left, helper, in_set, kernel
 
 _TILE_ROWS = 256
 _LEAST_SHARE = 1e-150  # keeps the factors of a branch that no training row took from dividing 0 by 0
@@ -30,7 +31,13 @@ def write_tree_shap(
     forest, (n_used, n_rows) = scorer.forest, codes.shape
     levels, n_scores = int(forest.depth.max()) + 1, scorer.n_outputs
     points, weights = np.polynomial.legendre.leggauss(min(levels, n_used + 1) // 2)
-    trees = forest.tree_start.copy(), scorer.tests, np.maximum(forest.cover, _LEAST_SHARE), forest.value
+    trees = (
+        forest.tree_start.copy(),
+        scorer.tests,
+        scorer.sets,
+        np.maximum(forest.cover, _LEAST_SHARE),
+        forest.value,
+    )
     for top in range(0, n_rows, _TILE_ROWS):
         tile = np.ascontiguousarray(codes[:, top : top + _TILE_ROWS], np.int32)
         width = tile.shape[1]
@@ -50,6 +57,7 @@ def _walk(
     codes: Any,  # (n_used, n_rows) int32
     tree_start: Any,
     tests: Any,  # as in CodedTrees
+    sets: Any,
     cover: Any,
     value: Any,  # (n_nodes, n_scores)
     points: Any,
@@ -80,7 +88,7 @@ def _walk(
                 if level == 0:
                     break
                 path[level] += 1
-            _enter(level, codes, tests, cover, points, path, earlier, share, passes, product)
+            _enter(level, codes, tests, sets, cover, points, path, earlier, share, passes, product)
 
 
 @helper
@@ -88,6 +96,7 @@ def _enter(
     level: int,
     codes: Any,
     tests: Any,
+    sets: Any,
     cover: Any,
     points: Any,
     path: Any,
@@ -104,9 +113,12 @@ def _enter(
         before -= 1
     earlier[level], share[level] = before, max(share[before] * cover[node] / cover[parent], _LEAST_SHARE)
     code, now, then, is_left = codes[feature], passes[level], passes[before], tests[parent, 4] == node
-    for row in range(len(code)):
-        goes_left = ((low <= code[row]) & (code[row] <= high)) | (code[row] == also)
-        now[row] = then[row] * (goes_left == is_left)
+    if high == A_SET:
+        for row in range(len(code)):
+            now[row] = then[row] * (in_set(code[row], sets[low + (code[row] >> 6)], also) == is_left)
+    else:
+        for row in range(len(code)):
+            now[row] = then[row] * (goes_left(code[row], low, high, also) == is_left)
     for point in range(len(points)):
         t, above, here = points[point], product[level - 1, point], product[level, point]
         new, old = share[level] * (1 - t), share[before] * (1 - t)

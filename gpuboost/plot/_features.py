@@ -193,7 +193,7 @@ def _draw_feature(
 def _draw_categories(ax: Axes, names: list[str], cuts: np.ndarray, steps: np.ndarray, colors: list) -> None:
     levels = steps[np.searchsorted(cuts, np.arange(len(names)))]
     if len(names) > _MOST_CATEGORIES:
-        untested = steps[0]
+        untested = steps[0]  # as for an unseen category
         apart = top_features(np.abs(levels - untested).max(axis=1), len(names))
         shown, has_rest = apart[:_MOST_CATEGORIES], len(apart) <= _MOST_CATEGORIES and len(apart) < len(names)
         names = [names[position] for position in shown] + ["(others)"] * has_rest

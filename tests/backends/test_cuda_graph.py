@@ -53,6 +53,15 @@ def test_a_further_round_is_one_graph_launch(algorithm, settings, validates):
     assert sum(work.get(name, 0) for name in HOST_CALLS) < 1.2
 
 
+@pytest.mark.parametrize(("algorithm", "max_depth"), [("discrete", 1), ("MH", 2), ("R2", 3)])
+def test_a_round_with_sets_of_categories_is_one_graph_launch(algorithm, max_depth):
+    model, X, y, _ = make_problem(algorithm, "many categories", 600, learning_rate=0.1, max_depth=max_depth)
+    work = work_per_round(model, X, y)
+    assert work["graph_launches"] == 1
+    assert sum(work.get(name, 0) for name in HOST_CALLS) < 1.2
+    assert_same_model(model, clone(model).set_params(device="cpu").fit(X, y))
+
+
 def test_a_stump_round_has_few_kernels():
     work = work_per_round(*make_problem("discrete", "stumps", 600)[:3])
     kernels = {name: count for name, count in work.items() if name.startswith("kernel:")}

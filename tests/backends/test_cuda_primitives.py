@@ -9,7 +9,7 @@ from gpuboost import backends
 from gpuboost._arrays import to_host
 from gpuboost._binning.row_order import RowOrder
 from gpuboost._binning.sparse import sparse_codes
-from gpuboost._layout.bins import Bins
+from gpuboost._layout.bins import A_SET, Bins
 from gpuboost._layout.codes import RowData
 from gpuboost.backends.portable import Backend
 
@@ -24,12 +24,10 @@ def cuda():
     return backends.cuda_backend("cuda")
 
 
-def make_bins(n_bins, has_missing, is_categorical=0):
+def make_bins(n_bins, has_missing):
     """Bins that hold the integers from 0 on, one each."""
     edges = np.concatenate([[*np.arange(n - 1) + 0.5, np.inf] for n in n_bins])
-    return Bins(
-        edges, np.array(n_bins), np.array(has_missing), np.zeros(len(n_bins), bool) | (is_categorical > 0)
-    )
+    return Bins(edges, np.array(n_bins), np.array(has_missing), np.zeros(len(n_bins), bool))
 
 
 def make_rows(backend, n_bins, is_sparse, n_rows=70):
@@ -64,6 +62,11 @@ def run_rows(backend, n_bins, is_sparse, n_levels):
         for level in range(n_levels):
             parents = rng.permutation(n_leaves)[: n_leaves - 1] if level == 2 else None
             splits = rng.choice(bins.candidate_splits(), n_leaves if parents is None else len(parents))
+            if level % 2 == 0:  # some are sets
+                splits = np.hstack(
+                    [splits, rng.integers(-(2**63), 2**63, (len(splits), max(n_bins) // 64 + 1))]
+                )
+                splits[::2, 2] = A_SET
             yield rows.split(None if parents is None else on_device(parents), on_device(splits), n_leaves)
             n_leaves += len(splits)
         yield from (leaf for leaf in rows.map(lambda xp, block: block.leaf))
@@ -97,7 +100,7 @@ def test_routing_histograms_and_reweighting(cuda, n_bins, is_sparse, n_levels):
 
 def assert_same_cells(cuda, n_bins=(4, 1, 40, 1, 3, 2)):
     rng = np.random.default_rng(0)
-    bins = make_bins(n_bins, [1, 0, 0, 1, 1, 0], np.array([0, 0, 0, 1, 1, 1]))
+    bins = make_bins(n_bins, [1, 0, 0, 1, 1, 0])
     histogram = rng.integers(-(2**50), 2**50, (5, bins.n_cells))
     histogram[:3, bins.cell_start[0]] = 0  # so some nodes have seen no missing value
     candidates = np.unique(np.linspace(0, bins.n_candidates, 100).astype(np.int64))

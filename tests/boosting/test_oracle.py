@@ -18,6 +18,8 @@ def run_oracle(X, y, weight, algorithm, settings):
     trees = oracle.Trees(
         X, *shape, categorical, settings.get("min_weight_fraction_leaf", 0), settings.get("max_leaf_nodes")
     )
+    if weight is not None and (weight % 1 == 0).all():
+        trees.repeats = weight
     common = settings["n_estimators"], settings.get("learning_rate", 1.0), weight
     if algorithm == "R2":
         return oracle.boost_values(trees, y, settings["loss"], *common)
@@ -101,6 +103,28 @@ def test_weightings(backend, seed, weighting):
 def test_best_first_growth(backend, seed):
     limits = {"max_depth": 5 - seed % 3 // 2 * 2, "max_leaf_nodes": 2 + seed % 7}
     check(*random_case(seed, ALGORITHMS[seed % len(ALGORITHMS)], **limits))
+
+
+@cache
+def case_of_many_categories(seed):
+    """Common and rare categories that matter, noise in more than one word of a set, and few categories."""
+    rng, algorithm = np.random.default_rng(seed), ALGORITHMS[seed % len(ALGORITHMS)]
+    X = np.floor(rng.random((200, 3)) ** [2, 1, 1] * [45, 90, 5])
+    y = rng.normal(size=45)[X[:, 0].astype(int)] + 0.3 * X[:, 2] + 0.5 * rng.normal(size=len(X))
+    X[rng.random(X.shape) < 0.05 * (seed % 2)] = np.nan
+    settings = {"n_estimators": 3, "max_depth": 1 + seed % 3, "categorical_features": [0, 1, 2]}
+    settings["min_samples_leaf"] = 1 + 3 * (seed % 4 == 0)
+    if algorithm == "R2":
+        settings |= {"loss": "linear", "aggregate": "mean"}
+    else:
+        y = np.digitize(y, [0, 1, 2][: 1 + seed % 4 % 3])
+    weight = [None, rng.integers(1, 4, len(y)) * 1.0, rng.uniform(0.1, 2, len(y))][seed // 5]
+    return X, y, weight, algorithm, settings, run_oracle(X, y, weight, algorithm, settings)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_many_categories(backend, seed):
+    check(*case_of_many_categories(seed))
 
 
 REAL_CASES = [

@@ -76,7 +76,7 @@ def ordinary(estimator):
 
 
 def assert_same(found, expected):
-    for name in ("feature", "threshold", "left", "missing_left", "is_category"):
+    for name in ("feature", "threshold", "left", "missing_left", "set_size", "members"):
         np.testing.assert_array_equal(*(getattr(each._model.learners, name) for each in (found, expected)))
     np.testing.assert_allclose(found._model.learners.value, expected._model.learners.value, atol=1e-8)
     assert found.history_.keys() == expected.history_.keys()
@@ -125,6 +125,13 @@ def test_any_workers_and_chunks_give_the_model_of_one_machine(client, n_workers,
     model = AdaBoostClassifier(n_estimators=15)
     model.fit(dealt(client, X[order], sizes, n_workers), dealt(client, FOUR[order], sizes, n_workers))
     assert_same(model, ordinary(model).fit(X, FOUR))
+
+
+@pytest.mark.parametrize("weight", [np.ceil(WEIGHTS), np.append(np.ceil(WEIGHTS[:-1]), 0.5)])
+def test_all_shards_decide_which_categories_are_rare(client, weight):
+    model = AdaBoostClassifier(n_estimators=6, max_depth=2, categorical_features=[0, 1, 3])
+    model.fit(dealt(client, X), dealt(client, FOUR), dealt(client, weight))
+    assert_same(model, ordinary(model).fit(X, FOUR, weight))
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def random_forest(rng, shape, n_outputs, width):
     """Return one set of trees as a `Forest` and as the oracle's nodes. Feature 0 holds categories."""
     n_trees, max_depth, n_features, n_thresholds = shape
     thresholds = np.append(rng.normal(size=n_thresholds), np.inf)
-    records, roots, tree_start = [], [], [0]
+    records, roots, tree_start, sets = [], [], [0], []
     for _ in range(n_trees):
         nodes = [(oracle.Node(np.zeros(n_outputs)), 0)]
         for node, depth in nodes:
@@ -35,22 +35,25 @@ def random_forest(rng, shape, n_outputs, width):
             if depth < max_depth and rng.random() < 0.9:
                 node.feature, node.missing_left = rng.integers(n_features), rng.random() < 0.5
                 node.is_category = node.feature == 0
-                node.threshold = float(rng.integers(6) if node.is_category else rng.choice(thresholds))
+                members = rng.permutation(100)[: rng.integers(60) * node.is_category]
+                node.threshold = sorted(members) if node.is_category else rng.choice(thresholds)
                 node.children, left = tuple(oracle.Node(np.zeros(n_outputs)) for _ in "LR"), len(nodes)
                 nodes += [(child, depth + 1) for child in node.children]
             else:
                 column, value = rng.integers(n_outputs - width + 1), rng.integers(-20, 20, width) / 7
                 node.value[column : column + width] = value
-            test = node.feature if left else LEAF, node.threshold, node.is_category, node.missing_left
-            records.append((*test, left, column, value, 0.0, 0.0))
+            threshold, members = (0.0, node.threshold) if node.is_category else (node.threshold, [])
+            test = node.feature if left else LEAF, threshold, node.is_category, node.missing_left
+            records.append((*test, left, column, value, 0.0, 0.0, len(members)))
+            sets += members
         roots.append(nodes[0][0])
         tree_start.append(len(records))
     fields = [np.array(field) for field in zip(*records, strict=True)]
     fields = [field.astype(np.int32) if field.dtype.kind == "i" else field for field in fields]
     X = rng.choice([*thresholds, *np.nextafter(thresholds, np.inf), -np.inf], (700, n_features))
-    X[:, 0] = rng.integers(-1, 8, len(X))
+    X[:, 0] = rng.integers(-1, 103, len(X))
     X[rng.random(X.shape) < 0.1] = np.nan
-    return Forest(np.array(tree_start), *fields), roots, X
+    return Forest(np.array(tree_start), *fields, np.array(sets, np.uint16)), roots, X
 
 
 def on_host(array):

@@ -28,7 +28,7 @@ def meets(frame, condition):
         test = clause.removeprefix("(").removesuffix(" or missing)")
         if test.endswith("missing"):
             passes = column.isna() ^ ("not" in test)
-        elif words := re.fullmatch(r"city is (not |none of )?(.*)", test):
+        elif words := re.fullmatch(r"city is (not |none of )?(?:one of )?(.*)", test):
             passes = (column.isin(literal_eval(f"[{words[2]}]")) ^ bool(words[1])) & column.notna()
         else:
             passes = frame.eval(test)
@@ -69,7 +69,7 @@ def test_repeats_are_merged_except_in_a_median():
     frame, y = make_frame(0, missing=0)
     model = AdaBoostClassifier(n_estimators=100).fit(frame, y > 1)
     found = rules(model)
-    assert len(found) == len({(s.feature_index_, str(s.threshold_), s.category_) for s in model}) < 30
+    assert len(found) == len({(s.feature_index_, str(s.threshold_), s.categories_) for s in model}) < 30
     assert sorted(index for rule in found for index in rule.rounds) == list(range(len(model)))
     assert "missing" in str(found)
     assert "missing" not in str(rules(model, frame))

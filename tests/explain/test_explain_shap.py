@@ -32,7 +32,7 @@ def expected_votes(tree, node, row, known, X, weight):
     if feature < 0:
         return tree.value[node], tree.column[node]
     values, cut = np.r_[row[feature], X[:, feature]], tree.threshold[node]
-    passes = values == cut if tree.is_category[node] else values <= cut
+    passes = np.isin(values, tree.set_of(node)) if tree.is_category[node] else values <= cut
     goes_left = np.where(np.isnan(values), tree.missing_left[node], passes)
     total = np.zeros(3)
     for child, side in (left, goes_left), (left + 1, ~goes_left):

@@ -94,6 +94,16 @@ def test_runs_of_category_tests_keep_their_missing_sides(seed):
 
 
 @both_dtypes
+def test_large_sets_of_categories_in_several_columns(dtype):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, [150, 9, 4], (1500, 3)).astype(float)
+    y = (rng.integers(3, size=150)[X[:, 0].astype(int)] + (X[:, 2] == 1) * (X[:, 1] > 4)) % 3
+    X[rng.random(X.shape) < 0.05] = np.nan
+    model = AdaBoostClassifier(max_depth=3, n_estimators=5, categorical_features=[0, 2]).fit(X, y)
+    assert_same(model, np.vstack([X, X - 1, X + 0.5, X + 100, np.full((1, 3), np.inf)]), dtype)
+
+
+@both_dtypes
 @pytest.mark.parametrize(
     "x", [[0.1, 0.2], [1e-60, 2e-60], [1e300, 2e300], [-np.inf, 0], [0, np.inf], [0, np.nan]]
 )

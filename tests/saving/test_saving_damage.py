@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpuboost import load
+from gpuboost import AdaBoostClassifier, load
 from tests.saved.write import inputs, results
 
 FOLDER = (Path(__file__).parents[1] / "saved") / "v1"
@@ -100,7 +100,8 @@ def test_other_files(make, message, load_bytes):
         ("mh", "column", -1, 1, "own outputs"),
         ("samme", "threshold", 0, np.nan, "NaN threshold"),
         ("samme", "threshold", slice(None), 3, "listed categories"),
-        ("samme", "is_category", slice(None), True, "categorical features alone"),
+        ("samme", "threshold", slice(None), 0.5, "listed categories"),
+        ("samme", "is_category", slice(None), False, "categorical features alone"),
         ("samme", "value", -1, 0, "vote of 1"),
         ("median", "value", -1, np.nan, "finite leaf"),
         ("median", "weight", 1, -1, "not negative"),
@@ -113,6 +114,25 @@ def test_broken_arrays_under_a_right_checksum(kind, name, index, value, message,
     view(data, *pair(header, name)[1]["array"])[index] = value
     with pytest.raises(ValueError, match=message):
         load_bytes(seal(header, data))
+
+
+@pytest.mark.parametrize(
+    ("name", "index", "value", "message"),
+    [
+        ("members", -1, 5, "listed categories"),
+        ("members", -1, 0, "rising order"),
+        ("set_size", 0, -1, "sets of categories alone"),
+        ("set_size", 1, 1, "sets of categories alone"),
+        ("set_size", 0, 2**31 - 1, "as many members"),
+    ],
+)
+def test_broken_sets_under_a_right_checksum(name, index, value, message, load_bytes, tmp_path):
+    model = AdaBoostClassifier(categorical_features=[0]).fit(np.c_[0:5], [0, 1, 0, 1, 0])
+    model.save(tmp_path / "sets")
+    header, data = split((tmp_path / "sets").read_bytes())
+    view(data, *pair(header, name)[1]["array"])[index] = value
+    with pytest.raises(ValueError, match=message):
+        load_bytes(seal(header, data, version=2))
 
 
 def twister(key, position):

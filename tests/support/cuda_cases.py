@@ -15,6 +15,7 @@ KINDS = {
     "exact": {"max_bins": None},
     "missing": {"max_depth": 2},
     "categories": {"max_depth": 2, "categorical_features": [2]},
+    "many categories": {"max_depth": 2, "categorical_features": [1, 2]},
     "sparse": {"max_depth": 2},
     "weights": {"max_depth": 2},
     "min_samples_leaf": {"max_depth": 2, "min_samples_leaf": 7},
@@ -29,6 +30,8 @@ def make_problem(algorithm, kind, n_rows=60, **parameters):
     X = rng.normal(size=(n_rows, 4))
     X[:, 1], X[:, 2], X[:, 3] = X[:, 1].round(1), rng.integers(0, 4, n_rows), X[:, 3].round()
     signal = X[:, 0] + X[:, 1] * X[:, 3] + 2 * (X[:, 2] == 1) + rng.normal(size=n_rows)
+    if kind == "many categories":
+        X[:, 1] = (30 * rng.normal(size=n_rows) + 9 * signal).round()
     if kind in ("missing", "categories"):
         X[rng.random(X.shape) < 0.15] = np.nan
     if kind == "sparse":
@@ -43,7 +46,16 @@ def make_problem(algorithm, kind, n_rows=60, **parameters):
 
 def assert_same_model(found, expected):
     """The same splits, and weights within 1e-9."""
-    for name in ("tree_start", "feature", "threshold", "is_category", "missing_left", "left", "column"):
+    for name in (
+        "tree_start",
+        "feature",
+        "threshold",
+        "set_size",
+        "members",
+        "missing_left",
+        "left",
+        "column",
+    ):
         np.testing.assert_array_equal(*(getattr(m._model.learners, name) for m in (found, expected)), name)
     for name in ("value", "cover"):
         np.testing.assert_allclose(*(getattr(m._model.learners, name) for m in (found, expected)), 1e-9, 1e-9)

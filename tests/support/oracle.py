@@ -4,11 +4,12 @@
 """
 
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 TIE = 1e-12
+FEW_CATEGORIES = 32
 MH_SMOOTHING, SAMME_R_SMOOTHING = 1e-8, 1e-5
 
 
@@ -16,7 +17,7 @@ MH_SMOOTHING, SAMME_R_SMOOTHING = 1e-8, 1e-5
 class Node:
     value: np.ndarray
     feature: int | None = None
-    threshold: float = 0.0
+    threshold: float | tuple = 0.0  # or the categories that go left
     is_category: bool = False
     missing_left: bool = False
     children: tuple = ()
@@ -39,7 +40,18 @@ class Node:
 
 
 def goes_left(x, threshold, is_category, missing_left):
-    return np.where(np.isnan(x), missing_left, x == threshold if is_category else x <= threshold)
+    return np.where(np.isnan(x), missing_left, np.isin(x, threshold) if is_category else x <= threshold)
+
+
+def categories_in(x):
+    return np.unique(x[~np.isnan(x)]).tolist()
+
+
+def excesses(task, rows, x, groups):
+    """Return (n_groups, n_outcomes): the outcomes' sums beyond the node's mean, and their weights."""
+    part, weight = task.outcomes(rows)
+    sums = [task.outcomes(rows & np.isin(x, group)) for group in groups]
+    return np.array([p - w * part / weight for p, w in sums]), np.array([w for _, w in sums])
 
 
 @dataclass
@@ -52,15 +64,46 @@ class Trees:
     categorical: tuple = ()
     min_weight_fraction_leaf: float = 0.0
     max_leaf_nodes: int | None = None
+    repeats: np.ndarray | float = 1.0  # the number of rows that each stands for
 
-    def __post_init__(self):
-        self.tests = []  # in the order that breaks ties
+    def _tests(self, task, rows):
+        """Yield (feature, threshold, is_category, missing_left) in the order that breaks ties."""
         for feature, x in enumerate(self.X.T):
             values, is_category = np.unique(x[~np.isnan(x)]).tolist(), feature in self.categorical
-            thresholds = values if is_category else [*((a + b) / 2 for a, b in pairwise(values)), np.inf]
+            if is_category:
+                groups = self._groups(task, rows, x, self._pool(task, rows, x))
+                thresholds = [tuple(sorted(members)) for members in accumulate(groups)]
+            else:
+                thresholds = [*((a + b) / 2 for a, b in pairwise(values)), np.inf]
             sides = (False, True) if np.isnan(x).any() else (False,)
-            self.tests += [(feature, t, is_category, side) for t in thresholds for side in sides]
-        self.lefts = [goes_left(self.X[:, feature], *test) for feature, *test in self.tests]
+            yield from ((feature, t, is_category, side) for t in thresholds for side in sides)
+
+    def _pool(self, task, rows, x):
+        """Return the node's categories that are too rare to be placed alone."""
+        present = categories_in(x[rows])
+        if len(categories_in(x)) <= FEW_CATEGORIES or not present:
+            return []
+        excess, weight = excesses(task, rows, x, [[category] for category in present])
+        explained, by_chance = excess**2 / weight, task.by_chance(rows, self.repeats)
+        true_variance = (explained.sum(axis=0) - (len(present) - 1) * by_chance) / weight.sum(axis=0)
+        is_best = explained.sum(axis=1) >= explained.sum(axis=1).max() * (1 - 1e-9)
+        is_alone = (true_variance >= 0.3 * by_chance / weight).any(axis=1) | (is_best & (is_best.sum() <= 8))
+        return [category for category, alone in zip(present, is_alone, strict=True) if not alone]
+
+    def _groups(self, task, rows, x, pool):
+        """Return the node's categories, each alone or in the pool, in the order of their mean outcome."""
+        groups = [[c] for c in categories_in(x[rows]) if c not in pool] + [pool] * bool(pool)
+        if not groups:
+            return []
+        excess, weight = excesses(task, rows, x, groups)
+        means = excess / weight.sum(axis=1, keepdims=True)
+        covariance = excess.T @ means
+        first = np.argmax(np.diag(covariance) >= np.diag(covariance).max() * (1 - 1e-9))
+        along = means @ covariance[first] / (covariance[first, first] + 1e-300)
+        return [
+            groups[g]
+            for g in np.argsort((along / (np.abs(along).max() + 1e-4) * 2**24).round(), kind="stable")
+        ]
 
     def grow(self, task):
         tree = self._node(task, np.ones(len(self.X), dtype=bool), 0)
@@ -81,7 +124,8 @@ class Trees:
             return leaf
         found = [
             (task.cost(rows & left) + task.cost(rows & ~left), test, left)
-            for test, left in zip(self.tests, self.lefts, strict=True)
+            for test in self._tests(task, rows)
+            for left in [goes_left(self.X[:, test[0]], *test[1:])]
             if min(np.count_nonzero(rows & left), np.count_nonzero(rows & ~left)) >= self.min_samples_leaf
             and self._is_heavy(task, rows & left)
             and self._is_heavy(task, rows & ~left)
@@ -96,9 +140,14 @@ class Trees:
             (test, left) for cost, test, left in found if cost <= least + tolerance
         )
         halves = rows & left, rows & ~left
-        if not np.isnan(self.X[rows, feature]).any():  # a missing value will join the heavier half
-            missing_left = bool(task.weights[halves[0]].sum() >= task.weights[halves[1]].sum() - TIE)
         children = tuple(self._node(task, half, depth + 1) for half in halves)
+        x, lead = self.X[:, feature], task.weights[halves[0]].sum() - task.weights[halves[1]].sum()
+        # New categories go right, which is the side of the pool, or else the heavier one.
+        if is_category and (pool[0] in threshold if (pool := self._pool(task, rows, x)) else lead >= -TIE):
+            threshold = tuple(c for c in categories_in(x[rows]) if c not in threshold)
+            missing_left, children, lead = not missing_left, children[::-1], -lead
+        if not np.isnan(x[rows]).any():  # a missing value will join the heavier half
+            missing_left = bool(lead >= -TIE)
         return Node(
             leaf.value, feature, threshold, is_category, missing_left, children, task.cost(rows) - least
         )
@@ -151,6 +200,16 @@ class ClassTask:
     def cost(self, rows, impurity=None):
         return sum(map(impurity or self.impurity, self.mass[rows].sum(axis=0).tolist()))
 
+    def outcomes(self, rows):
+        mass = self.mass[rows].sum(axis=0)
+        return mass[:, 0] if len(mass) > 1 else mass[0], mass.sum(axis=1)
+
+    def by_chance(self, rows, repeats):
+        total = self.mass.sum(axis=0)
+        share, mean = total / total.sum(axis=1, keepdims=True), np.divide(*self.outcomes(rows))
+        row_size = ((self.mass**2).T / repeats).T.sum(axis=0) / total
+        return np.average(row_size, axis=1, weights=share * (1 - share) ** 2) * (mean * (1 - mean) + TIE)
+
     def is_pure(self, rows):
         return self.cost(rows, IMPURITIES["error"]) <= TIE
 
@@ -184,6 +243,12 @@ class RegressionTask:
 
     def cost(self, rows):
         return self.weights[rows] @ (self.y[rows] - self.value(rows)) ** 2
+
+    def outcomes(self, rows):
+        return np.array([self.weights[rows] @ self.y[rows]]), np.array([self.weights[rows].sum()])
+
+    def by_chance(self, rows, repeats):
+        return ((self.weights * (self.y - self.weights @ self.y)) ** 2 / repeats).sum()
 
     def is_pure(self, rows):
         return not np.ptp(self.y[rows])

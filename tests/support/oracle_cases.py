@@ -44,7 +44,7 @@ def splits_of(model):
         if (feature := int(forest.feature[node])) < 0:
             return None
         threshold, is_category = float(forest.threshold[node]), bool(forest.is_category[node])
-        test = categories[feature][int(threshold)] if is_category else threshold
+        test = tuple(categories[feature][at] for at in forest.set_of(node)) if is_category else threshold
         children = (describe(root, root + forest.left[node] + side) for side in (0, 1))
         return feature, test, is_category, bool(forest.missing_left[node]), *children
 

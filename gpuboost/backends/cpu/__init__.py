@@ -130,7 +130,7 @@ class CpuBackend(Backend):
 
     def leaf_columns(self, codes: Array, trees: CodedTrees) -> Array:
         out = np.empty((len(trees.depth), codes.shape[1]), np.int32)
-        predict.leaf_columns(codes, *trees[:4], out, *_scratch.descend)
+        predict.leaf_columns(codes, *trees[:5], out, *_scratch.descend)
         return out
 
     def add_steps(self, codes: Array, step_start: Array, steps: Array, out: Array) -> None:
@@ -149,5 +149,5 @@ class CpuBackend(Backend):
             np.empty((3, count), np.int64),
         )
         members = np.empty((count, n_words), np.uint64)
-        predict.tree_medians(codes, *trees[:4], *ranked, weights, first, out, *scratch, members)
+        predict.tree_medians(codes, *trees[:5], *ranked, weights, first, out, *scratch, members)
         return out

@@ -58,7 +58,7 @@ def reordering_helper(function: Callable[..., Any]) -> Any:
     return helper(function, fastmath={"reassoc"})
 
 
-goes_left, split_of = helper(scalars.goes_left), helper(scalars.split_of)
+goes_left, in_set, split_of = helper(scalars.goes_left), helper(scalars.in_set), helper(scalars.split_of)
 units_of, multiplied = map(helper, scalars.weight_formulas(helper(lambda w: numba.int64(np.floor(w))), max))
 
 

@@ -6,7 +6,8 @@ from numba import int64, uint8, uint64
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from gpuboost._arrays import Array
-from gpuboost.backends.cpu.jit import goes_left, helper, kernel
+from gpuboost._layout.bins import A_SET
+from gpuboost.backends.cpu.jit import goes_left, helper, in_set, kernel
 
 TILE_ROWS = 512
 _FEW_ROWS = 8  # too few for vectors to pay
@@ -14,9 +15,11 @@ _MOST_NODES_BY_PASSES = 63  # for the top of a tree, a vectorised pass for each 
 
 
 @helper
-def _child(codes: Array, row: int, tests: Array, node: int) -> int:
+def _child(codes: Array, row: int, tests: Array, sets: Array, node: int) -> int:
     at = uint64(node)
     code = int64(codes[uint64(tests[at, 0]), uint64(row)])
+    if len(sets) and tests[at, 2] == A_SET:
+        return tests[at, 4] + 1 - in_set(code, sets[uint64(tests[at, 1] + (code >> 6))], tests[at, 3])
     return tests[at, 4] + 1 - goes_left(code, tests[at, 1], tests[at, 2], tests[at, 3])
 
 
@@ -26,6 +29,7 @@ def _descend(
     top: int,
     count: int,
     tests: Array,
+    sets: Array,
     first: int,
     last: int,
     depth: int,
@@ -42,6 +46,12 @@ def _descend(
             column = codes[tests[parent, 0], top : top + count]
             low, high, also = uint8(tests[parent, 1]), uint8(tests[parent, 2]), uint8(tests[parent, 3])
             here, child = uint8(parent - first), uint8(tests[parent, 4] - first)
+            if tests[parent, 2] == A_SET:
+                words, missing = sets[tests[parent, 1] :], tests[parent, 3]
+                for i in range(count):
+                    is_left = in_set(int64(column[i]), words[uint64(column[i] >> 6)], missing)
+                    small[i] += (child - here + 1 - is_left) * (small[i] == here)
+                continue
             for i in range(count):
                 code = uint8(column[i])
                 moved = uint8(child + (not goes_left(code, low, high, also)))
@@ -55,7 +65,7 @@ def _descend(
         if n_finished == count:
             break
         for i in range(count):
-            node[i] = _child(codes, top + i, tests, node[i])
+            node[i] = _child(codes, top + i, tests, sets, node[i])
 
 
 @kernel
@@ -64,6 +74,7 @@ def add_trees(
     tree_start: Array,
     depth: Array,
     tests: Array,
+    sets: Array,
     column: Array,
     value: Array,
     first: int,
@@ -86,9 +97,9 @@ def add_trees(
             if count == 1:
                 node[0] = root
                 for _ in range(depth[tree]):
-                    node[0] = _child(codes, top, tests, node[0])
+                    node[0] = _child(codes, top, tests, sets, node[0])
             else:
-                _descend(codes, top, count, tests, root, tree_start[tree + 1], depth[tree], small, node)
+                _descend(codes, top, count, tests, sets, root, tree_start[tree + 1], depth[tree], small, node)
             for i in range(count):
                 leaf = uint64(node[i])
                 if width == 1:
@@ -108,6 +119,7 @@ def leaf_columns(
     tree_start: Array,
     depth: Array,
     tests: Array,
+    sets: Array,
     column: Array,
     out: Array,
     small: Array,
@@ -117,7 +129,16 @@ def leaf_columns(
         count = min(TILE_ROWS, codes.shape[1] - top)
         for tree in range(len(out)):
             _descend(
-                codes, top, count, tests, tree_start[tree], tree_start[tree + 1], depth[tree], small, node
+                codes,
+                top,
+                count,
+                tests,
+                sets,
+                tree_start[tree],
+                tree_start[tree + 1],
+                depth[tree],
+                small,
+                node,
             )
             own = out[tree, top : top + count]
             for i in range(count):
@@ -199,6 +220,7 @@ def tree_medians(
     tree_start: Array,
     depth: Array,
     tests: Array,
+    sets: Array,
     rank_of: Array,
     ranked_value: Array,
     ranked_weight: Array,
@@ -221,7 +243,16 @@ def tree_medians(
         for tree in range(n_trees):
             own = ranks[tree]
             _descend(
-                codes, top, count, tests, tree_start[tree], tree_start[tree + 1], depth[tree], small, own
+                codes,
+                top,
+                count,
+                tests,
+                sets,
+                tree_start[tree],
+                tree_start[tree + 1],
+                depth[tree],
+                small,
+                own,
             )
             for i in range(count):
                 own[i] = rank_of[uint64(own[i])]

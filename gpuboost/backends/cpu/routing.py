@@ -5,7 +5,8 @@ from __future__ import annotations
 from numba import int32, int64, uint32, uint64
 
 from gpuboost._arrays import Array
-from gpuboost.backends.cpu.jit import goes_left, helper, kernel
+from gpuboost._layout.bins import A_SET, FIRST_WORD
+from gpuboost.backends.cpu.jit import goes_left, helper, in_set, kernel
 
 _MOST_LEAVES_BY_PASSES = 16  # up to here, a vectorised pass for each leaf beats one scalar pass
 
@@ -44,8 +45,17 @@ def _sparse_column(
 
 
 @helper
+def _in_set(code: int, split: Array) -> bool:
+    return in_set(code, split[uint64(FIRST_WORD + (code >> 6))], split[3])
+
+
+@helper
 def _move_right(column: Array, split: Array, old: int, new: int, leaf: Array) -> None:
     low, high, also = int32(split[1]), int32(split[2]), int32(split[3])
+    if high == A_SET:
+        for i in range(len(leaf)):
+            leaf[i] += (new - old) * ((leaf[i] == old) & (not _in_set(int64(column[i]), split)))
+        return
     for i in range(len(leaf)):
         moves = (leaf[i] == int32(old)) & (not goes_left(int32(column[i]), low, high, also))
         leaf[i] = int32(new) if moves else leaf[i]
@@ -106,6 +116,8 @@ def route(
                 else:
                     value = _sparse_code(row_start, cells, cell_start, zero_cell, start + i, split[0])
                 stays = goes_left(value, split[1], split[2], split[3])
+                if split[2] == A_SET:
+                    stays = _in_set(value, split)
                 run_leaf[i] += (n_leaves + slot - run_leaf[i]) * (not stays)
         if len(counts) <= _MOST_LEAVES_BY_PASSES and not len(multiplicity):
             for k in range(len(counts)):

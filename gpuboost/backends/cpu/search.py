@@ -10,7 +10,6 @@ from gpuboost._layout.bins import (
     FIRST_CANDIDATE,
     FIRST_CELL,
     HAS_MISSING,
-    IS_CATEGORICAL,
     MISSING_LEFT,
     MISSING_RIGHT,
     MISSING_UNSEEN,
@@ -56,17 +55,12 @@ def left_sums(
                     uint64(layout[feature, FIRST_CELL]),
                     layout[feature + 1, FIRST_CANDIDATE] - layout[feature, FIRST_CANDIDATE],
                 )
-                has_missing, is_categorical, reached = (
-                    layout[feature, HAS_MISSING],
-                    layout[feature, IS_CATEGORICAL],
-                    0,
-                )
-                if has_missing or is_categorical:
+                has_missing, reached = layout[feature, HAS_MISSING], 0
+                if has_missing:
                     for k in range(count):
-                        if k & has_missing == 0:
-                            value = plane[cell + uint64((k >> has_missing) + has_missing)]
-                            reached = value if is_categorical else reached + value
-                        left[at + uint64(k)] = (reached + plane[cell] * (k & has_missing)) * unit
+                        if k & 1 == 0:
+                            reached += plane[cell + uint64((k >> 1) + 1)]
+                        left[at + uint64(k)] = (reached + plane[cell] * (k & 1)) * unit
                 else:
                     for k in range(count):
                         reached += plane[cell + uint64(k)]
@@ -115,7 +109,7 @@ def cut(
                 else:
                     beyond = middle
             place = candidates[node] - layout[feature, FIRST_CANDIDATE]
-            low, high, also = split_of(place, layout[feature, HAS_MISSING], layout[feature, IS_CATEGORICAL])
+            low, high, also = split_of(place, layout[feature, HAS_MISSING])
         has_seen = False
         for channel in range(planes.shape[1]):
             plane = histogram[planes[node, channel]]

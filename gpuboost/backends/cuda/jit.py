@@ -17,6 +17,7 @@ from cupyx import jit
 
 from gpuboost._arrays import Array, Namespace
 from gpuboost._layout import scalars
+from gpuboost._layout.bins import A_SET, FIRST_WORD
 
 xp: Namespace = array_api_compat.cupy
 
@@ -37,7 +38,14 @@ with warnings.catch_warnings():
     device_rawkernel = jit.rawkernel(mode="numpy", device=True)
 
 
-goes_left, split_of = device_rawkernel(scalars.goes_left), device_rawkernel(scalars.split_of)
+goes_left, in_set, split_of = map(device_rawkernel, (scalars.goes_left, scalars.in_set, scalars.split_of))
+
+
+@device_rawkernel
+def split_sends_left(splits: Array, slot: int, code: int) -> bool:
+    if splits[slot, 2] == A_SET:
+        return in_set(code, splits[slot, FIRST_WORD + (code >> 6)], splits[slot, 3])
+    return goes_left(code, splits[slot, 1], splits[slot, 2], splits[slot, 3])
 
 
 @device_rawkernel

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpuboost._arrays import Array
+from gpuboost._layout.bins import A_SET
 from gpuboost._layout.codes import CodedTrees
 from gpuboost.backends.cuda.device import Gpu
 from gpuboost.backends.cuda.jit import (
@@ -10,6 +11,7 @@ from gpuboost.backends.cuda.jit import (
     device_rawkernel,
     first_item,
     goes_left,
+    in_set,
     int64,
     item_stride,
     launch,
@@ -41,7 +43,7 @@ class CudaPrediction(Gpu):
 
     def leaf_columns(self, codes: Array, trees: CodedTrees) -> Array:
         out = xp.empty((len(trees.depth), codes.shape[1]), dtype=xp.int32)
-        launch(leaf_columns, out.size, codes, *trees[:4], out)
+        launch(leaf_columns, out.size, codes, *trees[:5], out)
         return out
 
     def add_steps(self, codes: Array, step_start: Array, steps: Array, out: Array) -> None:
@@ -61,14 +63,17 @@ class CudaPrediction(Gpu):
 
 
 @device_rawkernel
-def _find_leaf(codes: Array, row: int, tests: Array, root: int, depth: int) -> int:
+def _find_leaf(codes: Array, row: int, tests: Array, sets: Array, root: int, depth: int) -> int:
     node = root
     for _ in range(depth):
         child = int64(tests[node, 4])
         if child == node:
             break
         code = int64(codes[tests[node, 0], row])
-        node = child if goes_left(code, tests[node, 1], tests[node, 2], tests[node, 3]) else child + 1
+        is_left = goes_left(code, tests[node, 1], tests[node, 2], tests[node, 3])
+        if tests[node, 2] == A_SET:
+            is_left = in_set(code, sets[tests[node, 1] + (code >> 6)], tests[node, 3])
+        node = child if is_left else child + 1
     return node
 
 
@@ -78,6 +83,7 @@ def add_trees(
     tree_start: Array,
     depth: Array,
     tests: Array,
+    sets: Array,
     column: Array,
     value: Array,
     first: int,
@@ -87,7 +93,7 @@ def add_trees(
 ) -> None:
     for row in range(first_item(), out.shape[1], item_stride()):
         for tree in range(first, last):
-            leaf = _find_leaf(codes, row, tests, tree_start[tree], depth[tree])
+            leaf = _find_leaf(codes, row, tests, sets, tree_start[tree], depth[tree])
             for place in range(value.shape[1]):
                 out[int64(column[leaf]) + place, row] += value[leaf, place]
             for output in range(len(stages)):
@@ -107,12 +113,12 @@ def add_steps(codes: Array, step_start: Array, steps: Array, out: Array) -> None
 
 @rawkernel
 def leaf_columns(
-    codes: Array, tree_start: Array, depth: Array, tests: Array, column: Array, out: Array
+    codes: Array, tree_start: Array, depth: Array, tests: Array, sets: Array, column: Array, out: Array
 ) -> None:
     n_rows = out.shape[1]
     for item in range(first_item(), len(out) * n_rows, item_stride()):
         tree, row = item // n_rows, item % n_rows
-        out[tree, row] = column[_find_leaf(codes, row, tests, tree_start[tree], depth[tree])]
+        out[tree, row] = column[_find_leaf(codes, row, tests, sets, tree_start[tree], depth[tree])]
 
 
 @device_rawkernel

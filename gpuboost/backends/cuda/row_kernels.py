@@ -12,13 +12,13 @@ from gpuboost.backends.cuda.jit import (
     bisect,
     device_rawkernel,
     first_item,
-    goes_left,
     int32,
     int64,
     item_stride,
     multiplied,
     rawkernel,
     run_of,
+    split_sends_left,
     uint32,
     uint64,
     units_of,
@@ -40,7 +40,7 @@ def _goes_right(
         entry = bisect(cells, row_start[row], row_start[row + 1], first)
         cell = int64(cells[entry]) if entry < row_start[row + 1] else end
         code = (cell if cell < end else int64(zero_cell[feature])) - first
-    return not goes_left(code, splits[slot, 1], splits[slot, 2], splits[slot, 3])
+    return not split_sends_left(splits, slot, code)
 
 
 @device_rawkernel

@@ -9,7 +9,6 @@ from gpuboost._layout.bins import (
     FIRST_CANDIDATE,
     FIRST_CELL,
     HAS_MISSING,
-    IS_CATEGORICAL,
     MISSING_RIGHT,
     MISSING_UNSEEN,
     N_CODES,
@@ -26,6 +25,7 @@ from gpuboost.backends.cuda.jit import (
     rawkernel,
     run_of,
     split_of,
+    split_sends_left,
     xp,
 )
 from gpuboost.backends.portable.search import Cells
@@ -99,8 +99,7 @@ def left_sums(
         reached = _sum_of_first(partial, thread)
         jit.syncthreads()
         for own in range(start, stop):
-            units = histogram[plane, cell + has_missing + own]
-            reached = units if layout[feature, IS_CATEGORICAL] > 0 else reached + units
+            reached += histogram[plane, cell + has_missing + own]
             for side in range(1 + has_missing):
                 candidate = layout[feature, FIRST_CANDIDATE] + (own << has_missing) + side
                 if candidate < layout[feature + 1, FIRST_CANDIDATE]:
@@ -121,14 +120,17 @@ def cut(
         node, channel = task // n_channels, task % n_channels
         feature, low, high, also = 0, 0, layout[0, N_CODES] - 1, MISSING_RIGHT
         if len(candidates) == 0:
-            feature, low, high, also = splits[node, 0], splits[node, 1], splits[node, 2], splits[node, 3]
+            feature = splits[node, 0]
         elif candidates[node] < candidate_start[len(layout) - 1]:
             feature = run_of(candidate_start, candidates[node])
             place = candidates[node] - candidate_start[feature]
-            low, high, also = split_of(place, layout[feature, HAS_MISSING], layout[feature, IS_CATEGORICAL])
+            low, high, also = split_of(place, layout[feature, HAS_MISSING])
         plane, cell, total = planes[node, channel], layout[feature, FIRST_CELL], 0
-        for code in range(thread, high + 1, n_threads):
-            if goes_left(code, low, high, also):
+        for code in range(thread, layout[feature, N_CODES], n_threads):
+            is_left = goes_left(code, low, high, also)
+            if len(candidates) == 0:
+                is_left = split_sends_left(splits, node, code)
+            if is_left:
                 total += histogram[plane, cell + code]
         partial[thread] = total
         jit.syncthreads()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from gpuboost._arrays import Array, Namespace, first_true
+from gpuboost._layout.bins import A_SET
 from gpuboost._layout.codes import CodedTrees
-from gpuboost._layout.scalars import goes_left
+from gpuboost._layout.scalars import goes_left, in_set
 from gpuboost.backends.base import Processor
 from gpuboost.backends.portable.rows import scatter_add
 
@@ -27,7 +28,11 @@ class Prediction(Processor):
                 xp.astype(xp.take(trees.tests, node, axis=0), xp.int64), axis=1
             )
             code = xp.astype(xp.take(flat_codes, feature * n_rows + rows), xp.int64)
-            node = xp.where(goes_left(code, low, high, also), child, child + 1)
+            is_left = goes_left(code, low, high, also)
+            if trees.sets.shape[0]:
+                word = xp.take(trees.sets, xp.where(high == A_SET, low + (code >> 6), 0))
+                is_left = xp.where(high == A_SET, in_set(code, word, also), is_left)
+            node = xp.where(is_left, child, child + 1)
         return xp.reshape(node, (last - first, n_rows))
 
     def add_trees(self, codes: Array, trees: CodedTrees, first: int, last: int, out: Array) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from gpuboost._arrays import Array, Namespace, to_host
-from gpuboost._layout.bins import Bins
+from gpuboost._layout.bins import A_SET, FIRST_WORD, Bins
 from gpuboost._layout.codes import RowData, SparseCodes
-from gpuboost._layout.scalars import goes_left, weight_formulas
+from gpuboost._layout.scalars import goes_left, in_set, weight_formulas
 from gpuboost.backends.base import LocalRows
 
 
@@ -31,9 +31,18 @@ class PortableRows(LocalRows):
         slot = leaf = xp.astype(self.leaf, xp.int64)
         if parents is not None:
             slot = xp.take(scatter_add(xp, n_leaves, parents, xp.arange(1, n_splits + 1)) - 1, leaf)
-        split = splits if n_leaves == 1 else xp.take(splits, xp.maximum(slot, 0), axis=0)
-        stays = goes_left(self._entries.codes_of(split[:, 0]), *xp.unstack(split[:, 1:], axis=1)) | (slot < 0)
-        return self.assign(xp.where(stays, leaf, n_leaves + slot), n_leaves + n_splits)
+        own = xp.maximum(slot, 0)
+        feature, low, high, also = xp.unstack(
+            splits[:, :4] if n_leaves == 1 else xp.take(splits[:, :4], own, axis=0), axis=1
+        )
+        code = self._entries.codes_of(feature)
+        stays = goes_left(code, low, high, also)
+        if (width := splits.shape[1]) > FIRST_WORD:
+            place = own * width + xp.minimum(FIRST_WORD + (code >> 6), width - 1)
+            stays = xp.where(
+                high == A_SET, in_set(code, xp.take(xp.reshape(splits, (-1,)), place), also), stays
+            )
+        return self.assign(xp.where(stays | (slot < 0), leaf, n_leaves + slot), n_leaves + n_splits)
 
     def assign(self, leaf: Array, n_leaves: int) -> Array:
         """Put the rows in the given leaves; return their multiplicities by (leaf, label)."""
