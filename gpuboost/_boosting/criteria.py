@@ -13,9 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuboost._arrays import Array, Namespace, elementwise
+from gpuboost._layout.terms import Terms
 
 TIE = 1e-12  # scores this close, as a share of the total weight, are equal
 TINY = 1e-300
+_LIGHTEST_CLASSES, _LIGHTEST_VALUES = 1e-15, 1e-9  # see `_fall_in_variance`
 
 
 def _error(xp: Namespace, left: Array, total: Array, left_weight: Array | None) -> Array:
@@ -42,7 +44,7 @@ def _lead(xp: Namespace, yes: Array, no: Array, all_yes: Array, all_no: Array) -
 def _gini(xp: Namespace, left: Array, total: Array, left_weight: Array | None) -> Array:
     """The fall in Gini impurity, which is the variance of the class indicators."""
     left_weight = xp.sum(left, axis=1) if left_weight is None else left_weight
-    return _fall_in_variance(xp, left, total, left_weight, xp.sum(total, axis=1), 1e-15)
+    return _fall_in_variance(xp, left, total, left_weight, xp.sum(total, axis=1), _LIGHTEST_CLASSES)
 
 
 def _entropy(xp: Namespace, left: Array, total: Array, left_weight: Array | None) -> Array:
@@ -78,7 +80,7 @@ def _two_class_gini(xp: Namespace, yes: Array, no: Array, all_yes: Array, all_no
     excess -= yes
     excess *= excess
     left_weight *= 0.5 - left_weight * (0.5 / weight)
-    excess /= xp.maximum(left_weight, 1e-15)
+    excess /= xp.maximum(left_weight, _LIGHTEST_CLASSES)
     return excess
 
 
@@ -87,13 +89,13 @@ def _fall_in_variance(
 ) -> Array:
     """A side counts as weighing at least `lightest`, which keeps rounding from being divided by nothing."""
     squares = xp.sum(
-        _squared_excess(xp, left, total, left_weight[:, None, ...], weight[:, None, ...]), axis=1
+        _squared_excess(xp, left, left_weight[:, None, ...], total, weight[:, None, ...]), axis=1
     )
     return _per_balance(xp, squares, left_weight, weight, lightest)
 
 
 @elementwise
-def _squared_excess(xp: Namespace, left: Array, total: Array, left_weight: Array, weight: Array) -> Array:
+def _squared_excess(xp: Namespace, left: Array, left_weight: Array, total: Array, weight: Array) -> Array:
     # Centred on the node's mean, so that no large terms cancel.
     excess = left_weight * (total / (weight + TINY))
     excess -= left
@@ -110,6 +112,11 @@ def _per_balance(xp: Namespace, squares: Array, left_weight: Array, weight: Arra
     return squares
 
 
+def _as_it_is(xp: Namespace, score: Array, left_weight: Array, weight: Array, lightest: float) -> Array:
+    return score
+
+
+_TWO_CLASS_TERMS = {_error: _lead, _normaliser: _minus_z, _least_squares: _two_class_gini}
 CLASS_SCORES = {
     "error": _error,
     "gini": _gini,
@@ -136,6 +143,16 @@ class ClassCriterion:
         if not self.n_labels:
             return self.class_score(xp, left, total, left_weight)
         return xp.sum(self.class_score(xp, self._by_label(xp, left), self._by_label(xp, total), None), axis=1)
+
+    def terms(self, n_channels: int) -> Terms | None:
+        """Return `score` as a sum of terms, if it is one."""
+        if self.class_score in _TWO_CLASS_TERMS and (self.n_labels or n_channels == 2):
+            yes_and_no = np.arange(n_channels // 2)[:, None] + [n_channels // 2, 0]
+            return Terms(_TWO_CLASS_TERMS[self.class_score], _as_it_is, yes_and_no, n_channels)
+        if self.class_score is _gini and not self.n_labels:
+            pairs = np.column_stack([np.arange(n_channels), np.full(n_channels, -1)])
+            return Terms(_squared_excess, _per_balance, pairs, n_channels, _LIGHTEST_CLASSES)
+        return None
 
     def weight(self, xp: Namespace, sums: Array) -> Array:
         return xp.sum(sums, axis=1)
@@ -171,7 +188,12 @@ class SquaredError:
     least_gain: float  # what rounding can make of nothing
 
     def score(self, xp: Namespace, left: Array, total: Array, left_weight: Array | None = None) -> Array:
-        return _fall_in_variance(xp, left[:, 1:, :], total[:, 1:, :], left[:, 0, :], total[:, 0, :], 1e-9)
+        return _fall_in_variance(
+            xp, left[:, 1:, :], total[:, 1:, :], left[:, 0, :], total[:, 0, :], _LIGHTEST_VALUES
+        )
+
+    def terms(self, n_channels: int) -> Terms:
+        return Terms(_squared_excess, _per_balance, np.array([[1, -1]]), 1, _LIGHTEST_VALUES)
 
     def weight(self, xp: Namespace, sums: Array) -> Array:
         return sums[:, 0, :]

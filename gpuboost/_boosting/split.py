@@ -47,6 +47,11 @@ def _is_tied(xp: Namespace, lowest_tied: Callable[[Array], Array], scores: Array
     return scores >= lowest_tied(best)
 
 
+@elementwise
+def _leaves_enough(xp: Namespace, left: Array, total: Array, least: float) -> Array:
+    return (left > least) & (left < total * (1 - 1e-14) - least)
+
+
 _ScoresOf = Callable[[tuple[int, int]], Scores]  # of a run of features
 
 
@@ -64,7 +69,7 @@ class SplitSearch:
         self.backend, self.xp = backend, backend.xp
         self.bins = bins
         self.cells = backend.cells(bins)
-        self.criterion = criterion
+        self.criterion, self._terms = criterion, cache(criterion.terms)
         self.min_samples_leaf, self.min_leaf_weight = min_samples_leaf, min_leaf_weight
         self.sets = CategorySets(self.xp, bins, criterion) if bins.is_categorical.any() else None
         self._blocks: dict[int, list[tuple[int, int]]] = {}
@@ -100,18 +105,30 @@ class SplitSearch:
 
     def scores(self, histogram: Array, nodes: Nodes, features: tuple[int, int], at_root: bool) -> Scores:
         """Return the scores of every threshold of a run of features."""
-        xp, criterion = self.xp, self.criterion
+        xp, criterion, counts_rows = self.xp, self.criterion, self.min_samples_leaf > 1
+        # What each side must exceed, or -1. At the root, every candidate has rows on both sides.
+        least_rows = self.min_samples_leaf - 0.5 if counts_rows else -1.0
+        checks_weight = self.min_leaf_weight or not (at_root or counts_rows)
+        least_weight = max(self.min_leaf_weight - TIE, 0.0) if checks_weight else -1.0
+        terms = (
+            self.cells.compiles_terms
+            and not nodes.have_few_rows
+            and self._terms(nodes.planes.shape[1] - counts_rows)
+        )
+        if terms:
+            limits = least_weight, least_rows, _UNUSABLE
+            return Scores(
+                self.cells.scores(histogram, *nodes[:3], *features, terms, _leaves_enough, limits), None
+            )
         left = self.cells.left_sums(histogram, nodes.planes, nodes.scale, *features)
         left, places = self.cells.drop_repeats(left) if nodes.have_few_rows else (left, None)
         total, masks, weight = nodes.total[:, :, None], [], None
-        if self.min_samples_leaf > 1:
-            rows_left, rows = left[:, -1, :], total[:, -1, :]
-            masks.append(xp.minimum(rows_left, rows - rows_left) >= self.min_samples_leaf)
+        if counts_rows:
+            masks.append(_leaves_enough(xp, left[:, -1, :], total[:, -1, :], least_rows))
             left, total = left[:, :-1, :], total[:, :-1, :]
-        # At the root, every candidate has rows on both sides.
-        if self.min_leaf_weight or not (at_root or masks):
-            weight, least = criterion.weight(xp, left), max(self.min_leaf_weight - TIE, 0.0)
-            masks.append((weight > least) & (weight < criterion.weight(xp, total) * (1 - 1e-14) - least))
+        if checks_weight:
+            weight = criterion.weight(xp, left)
+            masks.append(_leaves_enough(xp, weight, criterion.weight(xp, total), least_weight))
         scores = criterion.score(xp, left, total, weight)
         for usable in masks:
             scores = xp.where(usable, scores, _UNUSABLE)

@@ -139,7 +139,9 @@ class ForestScorer:
 
     def _coded(self, column: np.ndarray, value: np.ndarray) -> CodedTrees:
         arrays = self.forest.tree_start, self.forest.depth, self.tests, self.sets, column, value
-        return CodedTrees(*(self.xp.asarray(np.require(array, requirements=["C", "W"])) for array in arrays))
+        return CodedTrees(
+            *(self.backend.upload(np.require(array, requirements=["C", "W"])) for array in arrays)
+        )
 
     @cached_property
     def weighted_values(self) -> np.ndarray:
@@ -167,10 +169,10 @@ class ForestScorer:
         rank = np.zeros(len(forest.feature), np.int32)
         rank[leaves] = np.arange(len(leaves))
         ranked = (
-            self.xp.asarray(forest.value[leaves, 0]),
-            self.xp.asarray(weights[forest.tree_of_node[leaves]]),
+            self.backend.upload(forest.value[leaves, 0]),
+            self.backend.upload(weights[forest.tree_of_node[leaves]]),
         )
-        return self._coded(rank, forest.value), self.xp.asarray(weights), ranked
+        return self._coded(rank, forest.value), self.backend.upload(weights), ranked
 
     @cached_property
     def steps(self) -> tuple[Array, Array]:
@@ -194,7 +196,7 @@ class ForestScorer:
             add(node[is_cut], sign, (first + low)[is_cut], np.minimum(first + high + 1, end)[is_cut])
             add(node[tree], sign, member, member + 1)
             add(node, sign, first, first + forest.missing_left[roots] * (left != roots))
-        return self.xp.asarray(start), self.xp.asarray(np.cumsum(rises[:-1], axis=0))
+        return self.backend.upload(start), self.backend.upload(np.cumsum(rises[:-1], axis=0))
 
 
 def _even_blocks(n_rows: int, most_rows: int) -> list[slice]:

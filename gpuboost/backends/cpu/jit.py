@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numba
@@ -11,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.caching import FunctionCache
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from gpuboost._layout import scalars
 
@@ -46,6 +48,12 @@ def helper(function: Callable[..., Any], **options: Any) -> Any:
     return numba.njit(
         error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
     )(function)
+
+
+@cache
+def compiled_formula(formula: Callable[..., Any]) -> Any:
+    """Let kernels call an elementwise formula on scalars. The cache notices edits to it."""
+    return register_jitable(error_model="numpy", _nrt=False)(inspect.unwrap(formula))
 
 
 def inlined_helper(function: Callable[..., Any]) -> Any:

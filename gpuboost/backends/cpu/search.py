@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
 from numba import uint64
 
@@ -16,14 +19,32 @@ from gpuboost._layout.bins import (
     N_CODES,
     Bins,
 )
-from gpuboost.backends.cpu.jit import kernel, split_of
+from gpuboost._layout.terms import Terms
+from gpuboost.backends.cpu.jit import compiled_formula, helper, kernel, split_of
 from gpuboost.backends.portable.search import Cells
+
+_FUSED_CELLS = 1 << 12
 
 
 class CpuCells(Cells):
+    compiles_terms = True
+
     def __init__(self, bins: Bins) -> None:
         super().__init__(np, bins)
         self._layout = bins.table()
+        self._most_candidates = int(np.diff(bins.candidate_start).max())
+
+    def scores(
+        self, histogram: Array, planes: Array, scale: Array, total: Array, first: int, last: int,
+        terms: Terms, leaves_enough: Callable, limits: tuple[float, float, float],
+    ) -> Array:  # fmt: skip
+        """`limits` are the weight and rows that a side must exceed, or -1, and the score otherwise."""
+        n_nodes, n_channels = planes.shape
+        out = np.empty((n_nodes, self._layout[last, FIRST_CANDIDATE] - self._layout[first, FIRST_CANDIDATE]))
+        left = np.empty((n_channels + 1, max(self._most_candidates, _FUSED_CELLS // (n_channels + 1)) | 8))
+        fused = _scores_kernel(terms.term, terms.finish, leaves_enough)
+        fused(histogram, planes, scale, total, self._layout, first, last, *terms[2:], limits, left, out)
+        return out
 
     def left_sums(self, histogram: Array, planes: Array, scale: Array, first: int, last: int) -> Array:
         out = np.empty((*planes.shape, self.bins.candidate_start[last] - self.bins.candidate_start[first]))
@@ -42,6 +63,81 @@ class CpuCells(Cells):
         return splits, halves
 
 
+@helper
+def _running_sums(plane: Array, unit: float, layout: Array, first: int, last: int, left: Array) -> None:
+    at = uint64(0)
+    for feature in range(first, last):
+        cell, count = (
+            uint64(layout[feature, FIRST_CELL]),
+            layout[feature + 1, FIRST_CANDIDATE] - layout[feature, FIRST_CANDIDATE],
+        )
+        has_missing, reached = layout[feature, HAS_MISSING], 0
+        if has_missing:
+            for k in range(count):
+                if k & 1 == 0:
+                    reached += plane[cell + uint64((k >> 1) + 1)]
+                left[at + uint64(k)] = (reached + plane[cell] * (k & 1)) * unit
+        else:
+            for k in range(count):
+                reached += plane[cell + uint64(k)]
+                left[at + uint64(k)] = reached * unit
+        at += uint64(count)
+
+
+@cache
+def _scores_kernel(*formulas: Callable) -> Callable[..., None]:
+    """Compile a criterion's own formulas, on scalars, around the running sums."""
+    term, finish, leaves_enough = map(compiled_formula, formulas)
+
+    @kernel
+    def scores(
+        histogram: Array, planes: Array, scale: Array, total: Array, layout: Array, first: int, last: int,
+        pairs: Array, n_weighing: int, lightest: float, limits: tuple, left: Array, out: Array,
+    ) -> None:  # fmt: skip
+        least_weight, least_rows, unusable = limits
+        n_channels, left_weight, needs_weight = (
+            planes.shape[1],
+            left[-1],
+            least_weight >= 0 or pairs[0, 1] < 0,
+        )
+        for node in range(len(planes)):
+            start, weight = first, 0.0
+            for channel in range(n_weighing):
+                weight += total[node, channel]
+            while start < last:  # as many features as `left` holds, which stays in the cache
+                stop, begin = start + 1, layout[start, FIRST_CANDIDATE]
+                while stop < last and layout[stop + 1, FIRST_CANDIDATE] - begin <= left.shape[1]:
+                    stop += 1
+                offset = layout[first, FIRST_CANDIDATE]
+                score = out[node, begin - offset : layout[stop, FIRST_CANDIDATE] - offset]
+                for channel in range(n_channels):
+                    own = left[channel]
+                    _running_sums(
+                        histogram[planes[node, channel]], scale[node, channel], layout, start, stop, own
+                    )
+                    for j in range(len(score) if needs_weight and channel < n_weighing else 0):
+                        left_weight[j] = own[j] + (left_weight[j] if channel else 0.0)
+                for k in range(len(pairs)):
+                    a, b = left[pairs[k, 0]], left[pairs[k, 1]]
+                    total_a, total_b = (
+                        total[node, pairs[k, 0]],
+                        total[node, pairs[k, 1]] if pairs[k, 1] >= 0 else weight,
+                    )
+                    for j in range(len(score)):
+                        score[j] = term(np, a[j], b[j], total_a, total_b) + (score[j] if k else 0.0)
+                for j in range(len(score) if needs_weight else 0):
+                    is_usable = leaves_enough(np, left_weight[j], weight, least_weight)
+                    score[j] = (
+                        finish(np, score[j], left_weight[j], weight, lightest) if is_usable else unusable
+                    )
+                rows_left, rows = left[n_channels - 1], total[node, n_channels - 1]
+                for j in range(len(score) if least_rows >= 0 else 0):
+                    score[j] = score[j] if leaves_enough(np, rows_left[j], rows, least_rows) else unusable
+                start = stop
+
+    return scores
+
+
 @kernel
 def left_sums(
     histogram: Array, planes: Array, scale: Array, layout: Array, first: int, last: int, out: Array
@@ -49,23 +145,7 @@ def left_sums(
     for node in range(planes.shape[0]):
         for channel in range(planes.shape[1]):
             plane, unit, left = histogram[planes[node, channel]], scale[node, channel], out[node, channel]
-            at = uint64(0)
-            for feature in range(first, last):
-                cell, count = (
-                    uint64(layout[feature, FIRST_CELL]),
-                    layout[feature + 1, FIRST_CANDIDATE] - layout[feature, FIRST_CANDIDATE],
-                )
-                has_missing, reached = layout[feature, HAS_MISSING], 0
-                if has_missing:
-                    for k in range(count):
-                        if k & 1 == 0:
-                            reached += plane[cell + uint64((k >> 1) + 1)]
-                        left[at + uint64(k)] = (reached + plane[cell] * (k & 1)) * unit
-                else:
-                    for k in range(count):
-                        reached += plane[cell + uint64(k)]
-                        left[at + uint64(k)] = reached * unit
-                at += uint64(count)
+            _running_sums(plane, unit, layout, first, last, left)
 
 
 @kernel

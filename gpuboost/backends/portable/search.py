@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 
 from gpuboost._arrays import Array, Namespace
@@ -11,6 +12,9 @@ from gpuboost._layout.scalars import goes_left
 
 class Cells:
     """Sums over the cells of a histogram. `planes` is (n_nodes, n_channels)."""
+
+    compiles_terms = False  # whether it has `scores`, which fuses `left_sums` with a criterion
+    scores: Callable[..., Array]
 
     def __init__(self, xp: Namespace, bins: Bins) -> None:
         self.xp, self.bins = xp, bins
