@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuboost._arrays import Array, Namespace, to_host
+from gpuboost._boosting.classification import top_class
 from gpuboost._ensemble.foreign import Estimators, OnePerClass
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model, leaning
@@ -84,11 +85,12 @@ def _match_labels(
     That is the doubt, or as much more as keeps the rare classes from being overrated.
     """
     logs, prior = model.log_prior.astype(np.float32), np.exp(model.log_prior)
-    differences = logs[:, None, None] - logs[behind.argmin(axis=0)]
+    differences = logs[:, None, None] - logs[top_class(sketch.votes.reshape(len(logs), -1).T)].reshape(behind.shape[1:])
     rarity = np.maximum(1 / len(prior) - prior - 1e-9, 0)
     sharpness, weight, stages = np.empty(len(doubt)), doubt.copy(), np.arange(len(doubt))
     while len(stages):
-        own, offsets = behind[:, stages], differences[:, stages] * weight[stages, None].astype(np.float32)
+        own, offsets = behind.take(stages, axis=1), differences.take(stages, axis=1)
+        offsets *= weight[stages, None].astype(np.float32)
         sharpness[stages] = sketch.sharpness(own, wanted[stages], offsets)
         odds = odds_at(own, sharpness[stages], offsets)
         is_overrated = rarity / prior @ (odds / odds.sum(axis=0) @ sketch.share) > 1.2 * rarity.sum()

@@ -13,8 +13,8 @@ from gpuboost._ensemble.model import Model, leaning
 from gpuboost._layout.runs import places_in_runs
 from gpuboost._training.sample import Dataset, Sample
 
-_FEW_ROWS, _SKETCHED_ROWS, _MOST_RANKED_ROWS = 2000, 512, 100_000
-_MOST_SKETCHED_VOTES, _MOST_RANKED_VOTES = 1 << 16, 1 << 22
+_FEW_ROWS, _SKETCHED_ROWS, _MOST_RANKED_ROWS = 1000, 512, 100_000
+_MOST_SKETCHED_VOTES, _MOST_RANKED_VOTES = 1 << 15, 1 << 22
 
 
 class Census(NamedTuple):
@@ -77,7 +77,7 @@ def sketch_of(data: Dataset, model: Model, census: Census, stages: Sequence[int]
         return thinned_sketch(data, model, np.ones(n_classes, np.int64), stages)
     most = min(_MOST_RANKED_ROWS, _MOST_RANKED_VOTES // n_classes)
     if not isinstance(model.learners, Forest):  # which may predict no faster than it learns
-        most = max(_FEW_ROWS, n_rows // 2)
+        most = max(2 * _FEW_ROWS - 1, n_rows // 2)
     strides = census.strides(most // 4 if n_rows > most else n_rows * n_classes)
     numbers, rows, weight, margins = zip(*data.map(_rank, model, strides), strict=True)
     owner, order = np.repeat(numbers, [len(own) for own in rows]), np.argsort(np.concatenate(margins))
