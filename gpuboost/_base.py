@@ -29,7 +29,7 @@ from gpuboost._inputs.shards import GIVEN, HELD_OUT, Part, Shard
 from gpuboost._inputs.survey import read_training_tables
 from gpuboost._inputs.tensors import leave_gpu, return_like
 from gpuboost._limits import MAX_BINS, MAX_DEPTH
-from gpuboost._saving.migration import with_version_1_probabilities
+from gpuboost._saving.migration import with_rough_probabilities
 from gpuboost._training.drawing import LEAST_DEEP
 from gpuboost._training.evaluation import staged_row_weights
 from gpuboost._training.fit import Job, fit_model
@@ -175,7 +175,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
             self._model = fit_model(read, self.device, previous, finished, watchers)
         except self._interruptions:
             if finished:
-                model = with_version_1_probabilities(finished[-1])  # only if its rows were lost
+                model = with_rough_probabilities(finished[-1])  # only if its rows were lost
                 self._model = replace(model, stop_reason=StopReason.INTERRUPTED)
             raise
         if watchers:

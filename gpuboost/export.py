@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 from gpuboost._export.one_tree import sklearn_tree
 from gpuboost._export.sklearn_trees import model_of
 from gpuboost._fitted import FittedEstimator
-from gpuboost._training.sklearn_tree import as_tree_parameters
+from gpuboost._saving.migration import with_rough_probabilities
+from gpuboost._training.calibration import calibrated
+from gpuboost._training.read import read_sample
+from gpuboost._training.sklearn_tree import TREE_PARAMETERS, as_tree_parameters
 from gpuboost.classifier import AdaBoostClassifier
 from gpuboost.explain._access import tree_of
 from gpuboost.regressor import AdaBoostRegressor
@@ -97,14 +99,17 @@ def to_sklearn_tree(tree: FittedEstimator) -> Any:
     return sklearn_tree(model, forest)
 
 
-def from_sklearn(fitted: Any) -> AdaBoostClassifier | AdaBoostRegressor:
+def from_sklearn(fitted: Any, X: Any = None, y: Any = None) -> AdaBoostClassifier | AdaBoostRegressor:
     """Return a fitted scikit-learn AdaBoost of trees as a gpuboost model that predicts the same.
 
-    `predict` and `decision_function` are scikit-learn's; `predict_proba` is at gpuboost's temperature.
+    `predict` and `decision_function` are scikit-learn's; `predict_proba` is gpuboost's.
 
     Parameters
     ----------
     fitted : sklearn.ensemble.AdaBoostClassifier or sklearn.ensemble.AdaBoostRegressor
+    X, y : optional
+        A classifier's training rows, from which its probabilities are found as in `fit`. Without
+        them, the temperature is estimated from the training loss.
 
     Examples
     --------
@@ -119,9 +124,16 @@ def from_sklearn(fitted: Any) -> AdaBoostClassifier | AdaBoostRegressor:
         )
     check_is_fitted(fitted)
     model = model_of(fitted)
+    if X is not None or y is not None:
+        model = calibrated(
+            model, read_sample(model.reader.read(X, "from_sklearn"), model.classes, y, None), 1.0
+        )
+    model = with_rough_probabilities(model)
     tree = as_tree_parameters(fitted.estimator_, is_classifier(fitted))
     parameters = (
-        {"estimator": clone(fitted.estimator_)} if tree is None else asdict(tree) | {"max_bins": None}
+        {"estimator": clone(fitted.estimator_)}
+        if tree is None
+        else {name: getattr(tree, name) for name in TREE_PARAMETERS} | {"max_bins": None}
     )
     parameters |= {name: getattr(fitted, name) for name in ("n_estimators", "learning_rate")}
     parameters["random_state"] = copy.deepcopy(fitted.random_state)

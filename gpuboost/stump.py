@@ -16,7 +16,7 @@ from gpuboost._inputs.read import Reader
 from gpuboost._inputs.shards import GIVEN, Part, Shard
 from gpuboost._inputs.survey import read_training_tables
 from gpuboost._inputs.tensors import leave_gpu
-from gpuboost._saving.migration import with_version_1_probabilities
+from gpuboost._saving.migration import with_rough_probabilities
 from gpuboost._training.fit import Job, fit_model
 from gpuboost._training.read import read_targets
 from gpuboost.rules import rule_for
@@ -58,7 +58,7 @@ class DecisionStump(FittedClassifier):
             asked = 1, TreeParameters(1, criterion="error"), None, device
             return Job(start, rows, None, *asked, keeps_failed_first=True, needs_probabilities=False)
 
-        return self._holding(with_version_1_probabilities(fit_model(read, "auto", None, [])))
+        return self._holding(with_rough_probabilities(fit_model(read, "auto", None, [])))
 
     @property
     def feature_index_(self) -> int:

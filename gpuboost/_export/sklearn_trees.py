@@ -20,7 +20,6 @@ from gpuboost._ensemble.model import Model, StopReason
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
 from gpuboost._saving.checks import check_model
-from gpuboost._saving.migration import with_version_1_probabilities
 from gpuboost.rules import rule_for
 
 _CLASS_TREES = (DecisionTreeClassifier, ExtraTreeClassifier)
@@ -45,7 +44,8 @@ def model_of(fitted: Any) -> Model:
 
     rounds = {"weight": weight, "error": error, "spread": np.ones(len(forest)), "progress": 0 * weight}
     if is_classifier(fitted):
-        rule = model.rule
+        rule, root = model.rule, fitted.estimators_[0].tree_.value[0, 0]
+        model = replace(model, prior=root / root.sum())
         # A learner's vote for class 0 is right in the first channel and wrong in the last.
         factors = rule.factors(np, weight[:, None] * (np.arange(rule.n_outputs) == 0))
         rounds["progress"] = -np.log((1 - error) * factors[:, 0] + error * factors[:, -1])
@@ -54,7 +54,7 @@ def model_of(fitted: Any) -> Model:
         check_model(model)
     except ValueError as problem:
         raise ValueError(f"from_sklearn cannot convert this model: {problem}.") from None
-    return with_version_1_probabilities(model)
+    return model
 
 
 def _check_supported(fitted: Any) -> None:

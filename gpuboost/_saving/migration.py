@@ -22,7 +22,7 @@ def with_sets(trees: dict[str, Any]) -> dict[str, Any]:
     return trees | {"set_size": is_category.astype(np.int32), "members": positions.astype(np.uint16)}
 
 
-def with_version_1_probabilities(model: Model, factor: float = 1.0) -> Model:
+def with_rough_probabilities(model: Model, factor: float = 1.0) -> Model:
     """Return a classifier whose temperature follows the fall in its training loss, as in format 1."""
     if model.classes is None or "temperature" in model.rounds:
         return model
@@ -31,7 +31,10 @@ def with_version_1_probabilities(model: Model, factor: float = 1.0) -> Model:
         votes_per_log_odds, overconfidence = 1.0, 0.6
     else:
         votes_per_log_odds, overconfidence = (0.5, 2.5) if rule.per_label else (n_classes - 1.0, 1.0)
-    excess = overconfidence * np.cumsum(model.rounds["progress"]) / np.log(max(n_classes, 2))
+    fall = np.cumsum(model.rounds["progress"])
+    if model.prior is not None:  # which format 1 lacks; learning it is no overfitting
+        fall += np.log(n_classes) + model.log_prior.mean()
+    excess = overconfidence * fall / np.log(max(n_classes, 2))
     temperature = factor * (votes_per_log_odds * np.maximum(excess, 1) ** 0.8)
     return replace(
         model, rounds=model.rounds | {"temperature": temperature, "prior_weight": np.zeros(len(model))}

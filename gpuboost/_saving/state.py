@@ -15,7 +15,7 @@ from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
 from gpuboost._saving.absent import RULE_FACTS, AbsentCode
 from gpuboost._saving.checks import TREE_DTYPES, check_model, check_settings
-from gpuboost._saving.migration import with_sets, with_version_1_probabilities
+from gpuboost._saving.migration import with_rough_probabilities, with_sets
 from gpuboost.rules import BUILT_IN, rule_for
 
 FORMAT_VERSION = 2
@@ -92,7 +92,7 @@ def model_from(state: dict[str, Any], n_jobs: int | None, code: tuple[Any, Any] 
         **{name: state[name] for name in _SETTINGS},
     )
     check_model(model)
-    return with_version_1_probabilities(model, state["calibration"])
+    return with_rough_probabilities(model, state["calibration"])
 
 
 def _rule_from(state: dict[str, Any], own_rule: Any, own_weighting: Any) -> Any:

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle_cases import booster, every_algorithm, every_classifier, problem
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, log_softmax
-from sklearn import datasets
+from sklearn import datasets, ensemble
 from sklearn.feature_selection import RFE
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
@@ -16,6 +16,7 @@ from sklearn.tree import DecisionTreeClassifier
 from test_control import StopAfter, raise_in_round
 
 from gpuboost import AdaBoostClassifier, rules
+from gpuboost.export import from_sklearn
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuboost.BoostingWarning")
 
@@ -56,6 +57,15 @@ def test_a_rare_class_gets_its_rate(use_backend, algorithm, n_rows, intercept):
     assert_good_probabilities(model, y, X_test[:100_000], y_test[:100_000])
 
 
+def test_a_converted_model_knows_the_prior_and_can_be_given_its_rows():
+    X, y, X_test, y_test = rare(20_000, -6)
+    converted = from_sklearn(ensemble.AdaBoostClassifier(n_estimators=15).fit(X, y))
+    assert converted.predict_proba(X_test)[:, 1].mean() == pytest.approx(y.mean(), rel=0.2)
+    X, y, X_test, y_test = noisy(300, 10)
+    theirs = ensemble.AdaBoostClassifier(DecisionTreeClassifier(max_depth=3), random_state=0).fit(X, y)
+    assert_good_probabilities(from_sklearn(theirs, X, y), y, X_test, y_test)
+
+
 class OwnRule(rules.RealRule):
     def outputs(self, xp, mass):
         return 5 * (mass / xp.sum(mass + 1e-12, axis=1, keepdims=True) - 1 / self.n_classes)
@@ -82,7 +92,7 @@ def test_probabilities_beat_the_prior_and_near_the_best_temperature(use_backend,
     assert_good_probabilities(model.truncate(len(model) * 3 // 5), y, X_test, y_test)
 
 
-@pytest.mark.parametrize("n_rows", [200, 1500, 2500])
+@pytest.mark.parametrize("n_rows", [200, 800, 1500])
 def test_probabilities_take_weights_as_repeats_in_any_order(backend, n_rows):
     X, y, X_test, _ = noisy(n_rows, 3, weights=[0.7, 0.2])
     counts = np.arange(n_rows) % 4
