@@ -60,7 +60,7 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
     class_weight : dict, "balanced" or None, default=None
         Factors on the sample weights, by class.
     early_stopping : bool, default=False
-        Stop when the validation rows no longer improve, and keep the best round.
+        Stop when the validation rows no longer improve, and drop the rounds that made them worse.
     validation_fraction : float, default=0.1
         The share of each class held out for `early_stopping` if `fit` gets no `X_val`.
     n_iter_no_change : int, default=10

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
+from sklearn.datasets import make_friedman3
 
 import gpuboost
 from bench import datasets
@@ -57,24 +58,28 @@ def adult(settings: Settings) -> Iterator[Row]:
         yield Row(score, at_least=0.858, label=name, note="400 stumps, the same model from each table")
 
 
-def log_loss(settings: Settings, name: str, shape: Shape) -> Iterator[Row]:
-    data, (model, _) = PUBLIC[name](settings), fitted(Ours(settings), PUBLIC[name], shape)
+def log_loss(settings: Settings, source: Source, shape: Shape) -> Iterator[Row]:
+    data, (model, _) = source(settings), fitted(Ours(settings), source, shape)
     votes, truth = model.votes(data.X_test), (np.arange(len(data.y_test)), data.y_test)
 
     def loss_at(log_temperature: float) -> float:
         return -log_softmax(votes / np.exp(log_temperature), axis=1)[truth].mean()
 
-    loss = -model.predict_log_proba(data.X_test)[truth].mean()
-    if model.algorithm_ == "MH":
-        reference, limit, unit = loss_at(0), 1, "x the raw votes'"
-    else:
-        reference, limit, unit = (
-            minimize_scalar(loss_at, bounds=(-10, 10)).fun,
-            1.4,
-            "x the best temperature's",
-        )
-    # Rounded, so that probabilities equal to the reference's do not miss by their last bit.
-    yield Row(round(loss / reference, 9), unit, at_most=limit, note=f"{loss:.3f} against {reference:.3f}")
+    loss, best = (
+        -model.predict_log_proba(data.X_test)[truth].mean(),
+        minimize_scalar(loss_at, bounds=(-10, 10)).fun,
+    )
+    prior = -np.log(np.bincount(data.y) / len(data.y))[data.y_test].mean()
+    yield Row(loss / best, "x the best temperature's", at_most=1.4, note=f"{loss:.3f} against {best:.3f}")
+    yield Row(loss / prior, "x the prior's", at_most=1, label="prior", note=f"{loss:.3f} against {prior:.3f}")
+
+
+def unseen(settings: Settings, n_rows: int, shares: list[float], noise: float) -> datasets.Dataset:
+    """Return a problem that played no part in choosing the rule for probabilities."""
+    X, values = make_friedman3(n_rows + 20_000, noise=noise, random_state=2027)
+    X = np.column_stack([X, np.random.default_rng(2027).normal(size=(len(X), 6))])
+    y = np.digitize(values, np.quantile(values, np.cumsum(shares)))
+    return datasets.held_out(X, y, n_rows)
 
 
 def suspect_labels(settings: Settings) -> Iterator[Row]:
@@ -91,6 +96,12 @@ def suspect_labels(settings: Settings) -> Iterator[Row]:
 
 
 SAMME_DEPTHS = [("spambase", 1), ("spambase", 6), ("segmentation", 4), ("pendigits", 8), ("letter", 15)]
+UNSEEN = {
+    "small": partial(unseen, n_rows=200, shares=[0.125] * 7, noise=0.1),
+    "noisy": partial(unseen, n_rows=3000, shares=[0.5], noise=0.5),
+    "imbalanced": partial(unseen, n_rows=30_000, shares=[0.005], noise=0.4),
+    "large": partial(unseen, n_rows=200_000, shares=[0.1, 0.3], noise=0.1),
+}
 
 CASES = {
     "mnist01": partial(accuracy, source=datasets.mnist01_float32, shape=Shape(100), target=0.998),
@@ -101,11 +112,18 @@ CASES = {
     "california": california,
     "suspect-labels": suspect_labels,
     **{
-        f"log-loss/{name}/depth{depth}": partial(log_loss, name=name, shape=Shape(200, depth))
+        f"log-loss/{name}/depth{depth}": partial(log_loss, source=PUBLIC[name], shape=Shape(200, depth))
         for name, depth in SAMME_DEPTHS
     },
     **{
-        f"log-loss/{name}/mh": partial(log_loss, name=name, shape=DEFAULT_STUMPS)
+        f"log-loss/{name}/mh": partial(log_loss, source=PUBLIC[name], shape=DEFAULT_STUMPS)
         for name in ("letter", "pendigits", "segmentation")
+    },
+    **{
+        f"log-loss/unseen-{name}/depth{depth}": partial(
+            log_loss, source=source, shape=Shape(50, depth, algorithm="auto")
+        )
+        for name, source in UNSEEN.items()
+        for depth in (1, 4)
     },
 }

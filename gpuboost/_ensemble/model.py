@@ -236,7 +236,7 @@ class Model:
     @cached_property
     def log_prior(self) -> np.ndarray:
         """A class that the last fit did not see counts as the rarest."""
-        return np.log(np.maximum(self.prior, self.prior[self.prior > 0].min()))
+        return np.log(np.maximum(self.prior, max(self.prior[self.prior > 0].min(), 1e-20)))
 
     @cached_property
     def _work_per_row(self) -> float:

@@ -62,7 +62,10 @@ def test_rows_without_weight_leave_no_trace(cpu, algorithm):
     X[:5], X[5:10], y[:10] = np.nan, 1e9, -1e300 if algorithm == "R2" else -1
     settings = {"max_bins": 8} | ({"keep_best": True} if algorithm == "R2" else {})
     weighted = fit(algorithm, X, y, np.arange(len(y)) >= 10, **settings)
-    assert_same_model(weighted, fit(algorithm, X[10:], y[10:], **settings), X)
+    without = fit(algorithm, X[10:], y[10:], **settings)
+    assert splits_of(weighted) == splits_of(without)
+    assert_same_rounds(weighted, without)
+    assert_allclose(weighted.predict(X), without.predict(X), rtol=1e-8)
 
 
 @every_algorithm
