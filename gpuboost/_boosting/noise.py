@@ -22,13 +22,12 @@ def measure_noise(weights: Weights, criterion: Criterion, n_drawn: float | None)
     by_label = xp.reshape(total, (-1, criterion.n_labels or 1))
     weight = xp.sum(by_label, axis=0) + TINY
     squares = (1 - by_label / weight) ** 2 / weight
-    factors = xp.reshape(xp.sqrt(squares / (xp.sum(squares * by_label, axis=0) + TINY)), (-1,)) * scale
+    factors = xp.reshape(squares / (xp.sum(squares * by_label, axis=0) + TINY), (-1,)) * scale * scale
     return sum(weights.rows.map(_class_squares, factors, criterion.n_labels or 1, draws))
 
 
 def _class_squares(xp: Namespace, block: Block, factors: Array, n_lanes: int, draws: tuple | None) -> Array:
-    own = xp.take(factors, block.channels[:n_lanes])
-    return _squares(xp, block, block.weights[:n_lanes, :] * own[:, None], draws)
+    return xp.take(factors, block.channels[:n_lanes]) * _squares(xp, block, block.weights[:n_lanes, :], draws)
 
 
 def _target_squares(xp: Namespace, block: Block, scale: Array, mean: Array, draws: tuple | None) -> Array:
@@ -37,6 +36,6 @@ def _target_squares(xp: Namespace, block: Block, scale: Array, mean: Array, draw
 
 def _squares(xp: Namespace, block: Block, values: Array, draws: tuple | None) -> Array:
     """A row of k repeats is k rows with a k-th of its value each. Drawing rows adds a variance of its own."""
-    values *= values
+    values = values * values
     squares = values if block.repeats is None else values / block.repeats
     return xp.sum(squares + values * (1 / chances(xp, block, *draws) - 1) if draws else squares, axis=-1)

@@ -17,8 +17,10 @@ from gpuboost._boosting.criteria import TIE, TINY, Criterion
 from gpuboost._boosting.weights import weigh
 from gpuboost._layout.bins import A_SET, FIRST_WORD, MISSING_RIGHT, MISSING_UNSEEN, Bins
 from gpuboost._layout.runs import starts_of
+from gpuboost.backends.base import Processor
 
-FEW_CATEGORIES = 32  # up to here a feature cannot overfit much, and none is pooled
+# A feature cannot overfit much, and none of it is pooled, with so few categories or so many rows for each.
+_FEW_CATEGORIES, _AMPLE_ROWS = 32, 1000
 _LEAST_SIGNAL = 0.3  # the variance of true effects, over that of a category's mean, for it to be placed
 _MOST_STANDING_OUT = 8
 _NEARLY = 1 - 1e-9  # of a value, to tie with it
@@ -41,15 +43,16 @@ class _Group(NamedTuple):
 
     cells: Array
     is_category: Array
-    is_code: Array
+    may_rank: Array  # the categories and the pool
     idle_keys: Array  # for slots that hold no category of the node
     has_few: Array | None  # (n_features, 1); None if all have
 
 
 class CategorySets:
-    def __init__(self, xp: Namespace, bins: Bins, criterion: Criterion) -> None:
-        self.xp, self.bins, self.criterion = xp, bins, criterion
-        self.needs_noise = bool((bins.n_bins[bins.is_categorical] > FEW_CATEGORIES).any())
+    def __init__(self, backend: Processor, bins: Bins, criterion: Criterion, n_observations: float) -> None:
+        self.xp, self.criterion, self._runs_ahead = backend.xp, criterion, backend.runs_ahead
+        xp, few = backend.xp, max(_FEW_CATEGORIES, n_observations / _AMPLE_ROWS)
+        self.needs_noise = bool((bins.n_bins[bins.is_categorical] > few).any())
         self.noise: Array = None  # see `measure_noise`
         self._groups, n_slots = [], 0
         source = np.arange(bins.n_cells)
@@ -66,8 +69,15 @@ class CategorySets:
             places[features] = np.stack([start[:-1], start[1:] - 1, np.ones_like(features)], axis=1)
             n_slots = start[-1]
             idle_keys = np.where(is_missing, _MISSING_KEY, _EMPTY_KEY) + slots
-            has_few = bins.n_bins[features, None] <= FEW_CATEGORIES
-            arrays = cells, is_code & ~is_missing, is_code, idle_keys, None if has_few.all() else has_few
+            has_few = bins.n_bins[features, None] <= few
+            is_category = is_code & ~is_missing
+            arrays = (
+                cells,
+                is_category,
+                is_category | (slots == slots[-1]),
+                idle_keys,
+                None if has_few.all() else has_few,
+            )
             self._groups.append(map_arrays(xp.asarray, _Group(*arrays)))
         self._source, self._places = xp.asarray(source), xp.asarray(places)
         self._codes = xp.arange(64 * (bins.split_width - FIRST_WORD))
@@ -97,8 +107,12 @@ class CategorySets:
         All that a set does not list goes right, so that is made the side of the pool, or else the heavier.
         """
         xp, n_nodes = self.xp, splits.shape[0]
-        first, pool, has_sets = xp.unstack(xp.take(self._places, splits[:, 0], axis=0)[:, :, None], axis=1)
+        places = xp.take(self._places, splits[:, 0], axis=0)
+        first, pool, has_sets = places[:, :1], places[:, 1:2], places[:, 2:]
         is_set, high, also = (has_sets > 0) & is_split[:, None], splits[:, 2:3], splits[:, 3:]
+        if not (self._runs_ahead or xp.any(is_set)):
+            no_words = xp.zeros((n_nodes, self._codes.shape[0] // 64), dtype=xp.int64)
+            return xp.concat([splits, no_words], axis=1), halves
         last_left = xp.take_along_axis(ranking.sorted_keys, (first + high) * has_sets, axis=1)
         keys = xp.take_along_axis(ranking.keys, xp.minimum(first + self._codes, pool), axis=1)
         pool_key = xp.take_along_axis(ranking.keys, pool, axis=1)
@@ -119,19 +133,19 @@ class CategorySets:
         """Return the group's cells in order, (n_planes, n_slots), and its part of the keys."""
         xp, n_nodes, (n_features, width) = self.xp, scale.shape[0], group.cells.shape
         units = xp.take(own, xp.reshape(group.cells, (-1,)), axis=1)
-        units = xp.where(group.is_code, xp.reshape(units, (n_nodes, -1, n_features, width)), 0)
+        units = xp.reshape(units, (n_nodes, -1, n_features, width))
         excess, weight = self._excess(xp.where(group.is_category, units, 0), scale, mean)
         if group.has_few is not None:
             is_pooled = group.is_category & ~(group.has_few | self._stands_alone(excess, weight, mean))
-            is_pooled &= xp.any(weight > 0, axis=1)
+            is_pooled &= weight[:, 0, ...] > 0
             pooled = xp.where(is_pooled[:, None, ...], units, 0)
             units -= pooled
             units[..., -1] = xp.sum(pooled, axis=3)
-            excess, weight = self._excess(xp.where(group.idle_keys > 0, units, 0), scale, mean)
+            excess, weight = self._excess(xp.where(group.may_rank, units, 0), scale, mean)
         means = _along_main_axis(xp, excess, weight)
         means *= _MEAN_STEPS / (xp.max(xp.abs(means), axis=2, keepdims=True) + 1e-4)
-        keys = xp.astype(xp.round(means), xp.int64) * _SLOT_RANGE + group.idle_keys % _SLOT_RANGE
-        keys = xp.where(xp.any(weight > 0, axis=1), keys, group.idle_keys)
+        keys = xp.astype(xp.round(means), xp.int64) * _SLOT_RANGE + xp.arange(width)
+        keys = xp.where(weight[:, 0, ...] > 0, keys, group.idle_keys)
         sorted_keys = xp.sort(keys, axis=2, stable=False)
         starts = xp.reshape(xp.arange(own.shape[0] * n_features) * width, (n_nodes, -1, n_features, 1))
         order = xp.reshape(starts + (sorted_keys & (_SLOT_RANGE - 1))[:, None, ...], (-1,))
@@ -169,9 +183,9 @@ def _along_main_axis(xp: Namespace, excess: Array, weight: Array) -> Array:
 
     That is one step of the power method, from the outcome that the slots explain best.
     """
-    means = excess / (xp.sum(weight, axis=1, keepdims=True) + TINY)
     if (n_outcomes := excess.shape[1]) == 1:
-        return means[:, 0, ...]
+        return (excess / (weight + TINY))[:, 0, ...]
+    means = excess / (xp.sum(weight, axis=1, keepdims=True) + TINY)
     explained = xp.permute_dims(xp.sum(excess * means, axis=3), (0, 2, 1))
     most = xp.max(explained, axis=2, keepdims=True)
     best = first_true(xp, xp.reshape(explained >= _NEARLY * most, (-1, n_outcomes)))

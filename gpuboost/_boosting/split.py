@@ -64,14 +64,17 @@ class SplitSearch:
         bins: Bins,
         criterion: Criterion,
         min_samples_leaf: int,
-        min_leaf_weight: float = 0.0,
+        min_leaf_weight: float,
+        n_observations: float,
     ) -> None:
         self.backend, self.xp = backend, backend.xp
         self.bins = bins
         self.cells = backend.cells(bins)
         self.criterion, self._terms = criterion, cache(criterion.terms)
         self.min_samples_leaf, self.min_leaf_weight = min_samples_leaf, min_leaf_weight
-        self.sets = CategorySets(self.xp, bins, criterion) if bins.is_categorical.any() else None
+        self.sets = (
+            CategorySets(backend, bins, criterion, n_observations) if bins.is_categorical.any() else None
+        )
         self._blocks: dict[int, list[tuple[int, int]]] = {}
 
     def split(self, histogram: Array, nodes: Nodes, at_root: bool) -> tuple[Array, Array]:

@@ -123,13 +123,15 @@ def _bin(job: Job, start: Model, size: Size, backend: Backend) -> Learner:
         assert isinstance(job.train, Sample)
         return ForeignLearner(job.learner, start, job.train, plan)
     tree = with_draws(job.learner, job.subsample, start.resamples, size.n_rows)
+    has_repeats = size.n_repeats > 0
     plan = replace(
         plan,
         counts_rows=tree.min_samples_leaf > 1,
         seed=start.seed if tree.n_drawn_rows else None,
-        keeps_repeats=size.has_repeats and bool(categories),
+        keeps_repeats=has_repeats and bool(categories),
     )
-    return TreeLearner(tree, start, backend, *job.bin_rows(job.train, plan, backend))
+    bins, rows = job.bin_rows(job.train, plan, backend)
+    return TreeLearner(tree, start, backend, bins, rows, size.n_repeats if has_repeats else size.n_rows)
 
 
 def _boost(

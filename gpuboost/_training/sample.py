@@ -73,14 +73,17 @@ class Size(NamedTuple):
     n_rows: int
     n_entries: int
     largest_weight: float
-    has_repeats: bool
+    n_repeats: float  # NaN unless all the sample weights are whole numbers
 
 
 def size_of(data: Dataset) -> Size:
-    n_rows, n_entries, weights, has_repeats = zip(*data.map(_size), strict=True)
-    return Size(sum(n_rows), sum(n_entries), max(weights), all(has_repeats))
+    n_rows, n_entries, weights, n_repeats = zip(*data.map(_size), strict=True)
+    return Size(sum(n_rows), sum(n_entries), max(weights), sum(n_repeats))
 
 
 def _size(sample: Sample) -> Size:
     largest = 1.0 if sample.weight is None else float(sample.row_weights.max())
-    return Size(sample.n_rows, sample.n_entries, largest, sample.repeats is not None)
+    n_repeats = (
+        np.nan if sample.repeats is None else np.minimum(sample.repeats, 1e18) @ (sample.row_weights > 0)
+    )
+    return Size(sample.n_rows, sample.n_entries, largest, float(n_repeats))

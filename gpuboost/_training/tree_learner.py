@@ -20,12 +20,22 @@ from gpuboost.backends.portable import Backend
 
 
 class TreeLearner(TreeGrower):
-    def __init__(self, tree: TreeParameters, start: Model, backend: Backend, bins: Bins, rows: Rows) -> None:
+    def __init__(
+        self,
+        tree: TreeParameters,
+        start: Model,
+        backend: Backend,
+        bins: Bins,
+        rows: Rows,
+        n_observations: float,
+    ) -> None:
         criterion, self._one_class_per_leaf = (
             start.rule.criterion(tree.criterion, tree.max_depth),
             start.rule.one_class_per_leaf,
         )
-        search = SplitSearch(backend, bins, criterion, tree.min_samples_leaf, tree.min_weight_fraction_leaf)
+        search = SplitSearch(
+            backend, bins, criterion, tree.min_samples_leaf, tree.min_weight_fraction_leaf, n_observations
+        )
         key = tree_key(backend.xp, start.seed or 0, len(start))
         super().__init__(search, start.rule.start(backend.xp, rows), tree, key)
 

@@ -9,7 +9,6 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 TIE = 1e-12
-FEW_CATEGORIES = 32
 MH_SMOOTHING, SAMME_R_SMOOTHING = 1e-8, 1e-5
 
 
@@ -81,7 +80,7 @@ class Trees:
     def _pool(self, task, rows, x):
         """Return the node's categories that are too rare to be placed alone."""
         present = categories_in(x[rows])
-        if len(categories_in(x)) <= FEW_CATEGORIES or not present:
+        if len(categories_in(x)) <= max(32, np.sum(self.repeats * np.ones(len(x))) / 1000) or not present:
             return []
         excess, weight = excesses(task, rows, x, [[category] for category in present])
         explained, by_chance = excess**2 / weight, task.by_chance(rows, self.repeats)
