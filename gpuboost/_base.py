@@ -371,6 +371,8 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
             given = self._shards(*val, "_val")
             given.change(read_tables, reader, type(self).__name__, "X_val")
             found = read_targets(given, targets.classes is not None, class_weight, targets.classes, "_val")
+            if found.unknown_share == 1:
+                found.refuse_unknown("y_val")
             validation = _validation_rows(self._dataset(given, GIVEN), found)
             if scorer is not None:
                 sample = given.samples[GIVEN][0]

@@ -15,7 +15,7 @@ from gpuboost._layout.scalars import LEAST_WEIGHT
 from gpuboost.backends.base import Block, Rows
 
 Weighting = Callable[[Namespace, Array], Array]
-_NO_WEIGHT = 1e-280  # a smaller total cannot be scaled up to whole units
+NO_WEIGHT = 1e-280  # a smaller total cannot be scaled up to whole units
 
 
 @elementwise
@@ -65,8 +65,8 @@ class MarginWeights(Weights):
         """
         xp, n_lanes = self.xp, self.n_weighing_lanes
         total = sum(self.rows.map(_shift, exponents, n_lanes, self._weighting))
-        normaliser = xp.where(total <= _NO_WEIGHT, 0.0, total / self._total)
-        self._total[...] = xp.maximum(total, _NO_WEIGHT)
+        normaliser = xp.where(total <= NO_WEIGHT, 0.0, total / self._total)
+        self._total[...] = xp.maximum(total, NO_WEIGHT)
         squares = sum(self.rows.map(_scale, n_lanes, HIGHEST_TOTAL / self._total))
         self.add_up_afresh(self.scale.shape[0])
         return normaliser, squares / HIGHEST_TOTAL**2

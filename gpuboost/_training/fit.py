@@ -13,6 +13,7 @@ import numpy as np
 from gpuboost._binning.plan import BinPlan
 from gpuboost._boosting.check import check_histogram
 from gpuboost._boosting.parameters import TreeParameters
+from gpuboost._boosting.weighting import NO_WEIGHT
 from gpuboost._ensemble.model import Model, StopReason
 from gpuboost._errors import is_gpu_failure, is_out_of_memory
 from gpuboost._training.calibration import calibrated
@@ -22,6 +23,7 @@ from gpuboost._training.evaluation import final_losses, resumed, staged_losses
 from gpuboost._training.foreign_learner import ForeignLearner
 from gpuboost._training.loop import Booster, Learner, Watcher
 from gpuboost._training.sample import Dataset, Sample, Size, size_of
+from gpuboost._training.sketch import census_of
 from gpuboost._training.storing import RowPlan, bin_rows
 from gpuboost._training.tree_learner import TreeLearner
 from gpuboost._training.validation import Validation, ValidationRows, first_best
@@ -103,7 +105,7 @@ def _run(job: Job, finished: list[Model], watchers: Sequence[Watcher]) -> Model:
             model = replace(model, resamples=True)
     rows = job.validation
     validation = None if rows is None else Validation(rows, job.patience, job.with_probabilities)
-    if len(model) < job.n_estimators and not _has_ended(model, job.train):
+    if len(model) < job.n_estimators and not _has_ended(model, job.train) and _can_go_on(model, job.train):
         watchers = [*watchers, *filter(None, [validation])]
         with backend.activated():
             model = _boost(job, model, size, backend, watchers, finished)
@@ -188,6 +190,15 @@ def _has_ended(model: Model, train: Dataset) -> bool:
     return last >= 0 and model.rule.is_final(
         model.rounds["error"][last], lambda: final_losses(train, model.slice(last, last + 1))
     )
+
+
+def _can_go_on(model: Model, train: Dataset) -> bool:
+    """Return whether a warm start's rows have anything to teach."""
+    if not len(model) or model.classes is None:
+        return True
+    if np.count_nonzero(census_of(train, len(model.classes), 1.0).counts) < 2:
+        return False  # a constant would be a perfect learner, and outvote all the earlier rounds
+    return model.rule.weighting == "exponential" or final_losses(train, model)[1] > NO_WEIGHT
 
 
 def _choose_backend(job: Job, size: Size) -> Backend:

@@ -81,9 +81,8 @@ class ForeignLearner:
         return Estimators(fitted for fitted, _ in records)
 
     def _fit(self, rng: np.random.Generator, y: np.ndarray, weight: np.ndarray) -> Any:
-        if len(self.classes) > 1 and (y == y[0]).all():  # in a warm start; many estimators would refuse
-            labels = np.arange(2) if self.rule.per_label else learner_labels(self.classes)
-            return DummyClassifier().fit(labels[:, None], labels, sample_weight=labels == y[0])
+        if self.rule.per_label and not y.any():  # a warm start lacks the class; many estimators would refuse
+            return DummyClassifier().fit([[0], [0]], [0, 1], sample_weight=[1, 0])
         fitted = self._clone(rng)
         # With a mean of 1, a penalty such as SVC's C means what it does without weights.
         fitted.fit(self.data, y, sample_weight=weight / weight.mean())

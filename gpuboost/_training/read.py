@@ -69,8 +69,6 @@ def read_targets(
         is_unknown = (match_labels(found, fitted, len(found)) < 0) & (totals > 0)
         share = float(totals[is_unknown].sum() / totals.sum())
         targets = Targets(fitted, unit, None, share, found[is_unknown].tolist())
-        if not totals[~is_unknown].any():
-            targets.refuse_unknown(f"y{suffix}")
     by_class = None
     if class_weight is not None or targets.unknown:
         places, by_class = match_labels(found, targets.classes, len(found)), np.zeros(len(targets.classes))

@@ -63,15 +63,29 @@ def test_a_warm_start_goes_on_without_a_class(backend, algorithm, weighting):
 
 
 @pytest.mark.parametrize("algorithm", ["SAMME", "SAMME.R", "MH"])
-@pytest.mark.parametrize("classes", [[0, 2], [1]])
-def test_another_estimator_goes_on_without_a_class(algorithm, classes):
+def test_another_estimator_goes_on_without_a_class(algorithm):
     X, y = problem(algorithm)
     model = AdaBoostClassifier(LogisticRegression(), n_estimators=1, algorithm=algorithm, warm_start=True)
-    batch = X[np.isin(y, classes)], y[np.isin(y, classes)]
+    batch = X[y != 1], y[y != 1]
     before = model.fit(X, y).score(*batch)
     assert model.set_params(n_estimators=3).fit(*batch).score(*batch) >= before
     assert len(model) > 1
     assert_allclose(model.predict_proba(X).sum(axis=1), 1)
+
+
+@every_classifier
+def test_a_batch_of_one_class_does_not_erase_the_model(algorithm):
+    X, y = problem(algorithm, n_classes=2)
+    model = booster(algorithm, n_estimators=4, warm_start=True).fit(X, y)
+    before = model.predict_proba(X)
+    assert_array_equal(model.set_params(n_estimators=9).fit(X[y == 0], y[y == 0]).predict_proba(X), before)
+
+
+def test_a_warm_start_ends_where_the_weighting_leaves_no_weight():
+    X, y = problem("SAMME", n_classes=2)
+    model = AdaBoostClassifier(n_estimators=1, learning_rate=1e4, weighting="mada", warm_start=True).fit(X, y)
+    is_right = model.predict(X) == y
+    assert len(model.set_params(n_estimators=3).fit(X[is_right], y[is_right])) == 1
 
 
 def test_many_classes_are_scored_in_blocks(use_backend):
