@@ -72,6 +72,8 @@ def log_loss(settings: Settings, source: Source, shape: Shape) -> Iterator[Row]:
     prior = -np.log(np.bincount(data.y) / len(data.y))[data.y_test].mean()
     yield Row(loss / best, "x the best temperature's", at_most=1.4, note=f"{loss:.3f} against {best:.3f}")
     yield Row(loss / prior, "x the prior's", at_most=1, label="prior", note=f"{loss:.3f} against {prior:.3f}")
+    if model.algorithm_ == "MH":
+        yield Row(loss / loss_at(0), "x the raw votes'", at_most=1, label="raw")
 
 
 def unseen(settings: Settings, n_rows: int, shares: list[float], noise: float) -> datasets.Dataset:
