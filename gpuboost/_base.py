@@ -7,6 +7,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from inspect import signature
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -184,8 +185,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle lacks the parameters that were added after it was made."""
-        parameters = signature(type(self)).parameters.items()
-        super().__setstate__({name: p.default for name, p in parameters if p.default is not p.empty} | state)
+        super().__setstate__(self._defaults() | state)
 
     def truncate(self, n_rounds: int) -> Self:
         """Return a new model of the first `n_rounds` rounds."""
@@ -289,6 +289,13 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
     @abstractmethod
     def _rule(self, classes: Any) -> Rule: ...
 
+    @classmethod
+    @cache
+    def _defaults(cls) -> dict[str, Any]:
+        """Those of gpuboost's own class, whatever a user's subclass takes."""
+        own = next(base for base in cls.__mro__ if base.__module__.startswith("gpuboost."))
+        return {name: parameter.default for name, parameter in signature(own).parameters.items()}
+
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         for name in arguments.keys() - {"self"}:
             setattr(self, name, arguments[name])
@@ -301,7 +308,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
     def _learner(self) -> Any:
         """Return the built-in learner's parameters, or the estimator to clone."""
         if self.estimator is None:
-            is_default = self.max_depth == signature(type(self)).parameters["max_depth"].default
+            is_default = self.max_depth == self._defaults()["max_depth"]
             if is_default and (self.max_leaf_nodes or 0) > (most := 2 ** (self.max_depth or 0)):
                 message = (
                     f"max_depth={self.max_depth} allows {most} leaves; for more, also pass max_depth=None."
@@ -313,7 +320,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
             TREE_PARAMETERS if tree else (*TREE_PARAMETERS, "subsample", "max_bins", "categorical_features")
         )
         for name in unused:
-            if not np.array_equal(getattr(self, name), signature(type(self)).parameters[name].default):
+            if not np.array_equal(getattr(self, name), self._defaults().get(name)):
                 raise ValueError(
                     f"{name}={getattr(self, name)!r} is a setting of the built-in learner, and would have "
                     f"no effect on {self.estimator!r}. Set it on the estimator, or pass estimator=None."

@@ -5,7 +5,6 @@ When a leaf is split, its left half keeps its number and its right half gets the
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,7 +22,6 @@ from gpuboost._boosting.weights import Weights, weigh
 
 _BATCH_CELLS = 1 << 21  # bounds the histograms of the nodes that are searched together
 _KEPT_CELLS = 1 << 25  # bounds the histograms of a level that is kept for subtraction
-_LEAST_SKIPPED = 1000  # candidates of a node, to repay looking for the empty bins
 _GPU_WHOLE_LEVELS = 5  # down to here a GPU searches every node, which is cheaper than asking which are live
 
 
@@ -46,7 +44,6 @@ class TreeGrower:
     def __init__(self, search: SplitSearch, weights: Weights, settings: TreeParameters, tree: Array) -> None:
         self.search, self.weights, self.settings = search, weights, settings
         self.xp, self.rows, self.bins = search.xp, weights.rows, search.bins
-        self._n_additions = int(self.rows.n_additions * settings.drawn_share)
         self._n_whole_levels = self._count_whole_levels()
         self.has_fixed_shapes = (
             self._n_whole_levels == settings.max_depth
@@ -130,8 +127,7 @@ class TreeGrower:
         criterion, most_leaves = self.search.criterion, self.settings.max_leaf_nodes
         best_first = most_leaves and BestFirst(most_leaves, criterion)
         while len(levels) < self.settings.max_depth:
-            sizes = to_host(counts).sum(axis=1)
-            live, row_shares = live[sizes[live] > 1], sizes / sizes.sum()
+            live = live[to_host(counts)[live].sum(axis=1) > 1]
             weight = totals[live] * scale
             if self.weights.counts_rows:
                 large = weight[:, -1] >= 2 * self.settings.min_samples_leaf
@@ -141,7 +137,7 @@ class TreeGrower:
                 break
             batch_of = np.cumsum(np.count_nonzero(totals[live], axis=1)) * self.bins.n_cells // _BATCH_CELLS
             batches = np.split(live, np.flatnonzero(np.diff(batch_of)) + 1)
-            found = [self._search_batch(batch, totals, scale, row_shares, paths) for batch in batches]
+            found = [self._search_batch(batch, totals, scale, paths) for batch in batches]
             splits, left = (np.concatenate(part) for part in zip(*found, strict=True))
             right = totals[live] - left
             is_split = right.any(axis=1)
@@ -183,12 +179,7 @@ class TreeGrower:
         return xp.asarray(totals), counts
 
     def _search_batch(
-        self,
-        leaves: np.ndarray,
-        totals: np.ndarray,
-        scale: np.ndarray,
-        row_shares: np.ndarray,
-        paths: np.ndarray,
+        self, leaves: np.ndarray, totals: np.ndarray, scale: np.ndarray, paths: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the best splits of `leaves` and their left totals. Absent channels share plane 0."""
         xp, total = self.xp, totals[leaves]
@@ -201,33 +192,25 @@ class TreeGrower:
 
         channels = np.argsort(present, axis=1, kind="stable")  # the present ones last
         splits, left = np.empty((len(leaves), self.bins.split_width), np.int64), np.zeros_like(total)
-        for group, width, have_few_rows in self._group_alike(present, row_shares[leaves]):
+        for group, width in self._group_alike(present):
             chosen = group[:, None], channels[group, -width:]
             nodes = Nodes(
                 xp.asarray(planes[chosen]),
                 xp.asarray(scale[chosen[1]]),
                 xp.asarray(total[chosen] * scale[chosen[1]]),
                 self._draws and self._draws.order(xp.asarray(paths[leaves[group]])),
-                have_few_rows and self._draws is None,
             )
             splits[group], halves = map(to_host, self.search.split(histogram, nodes, at_root=False))
             left[chosen] = halves[: len(group)]
         return splits, left
 
-    def _group_alike(
-        self, present: np.ndarray, row_shares: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, int, bool]]:
-        """Deep nodes hold few classes and fill few bins. Yield (nodes, most channels, have few rows)."""
-        n_present, n_candidates = present.sum(axis=1), self.bins.n_candidates
-        if present.size * n_candidates <= self.search.backend.search_cells:
-            yield np.arange(len(present)), int(n_present.max()), False
-            return
+    def _group_alike(self, present: np.ndarray) -> list[tuple[np.ndarray, int]]:
+        """Deep nodes hold few classes. Return groups of nodes, each with the most channels that one has."""
+        n_present = present.sum(axis=1)
+        if present.size * self.bins.n_candidates <= self.search.backend.search_cells:
+            return [(np.arange(len(present)), int(n_present.max()))]
         widths = np.minimum(2 ** np.ceil(np.log2(n_present)).astype(np.int64), present.shape[1])
-        n_entries = row_shares * (self._n_additions / self.weights.n_lanes)
-        is_small = 2 * n_entries + _LEAST_SKIPPED < n_candidates
-        for width, have_few_rows in set(zip(widths.tolist(), is_small.tolist(), strict=True)):
-            group = np.flatnonzero((widths == width) & (is_small == have_few_rows))
-            yield group[np.argsort(n_entries[group])] if have_few_rows else group, width, have_few_rows
+        return [(np.flatnonzero(widths == width), width) for width in np.unique(widths).tolist()]
 
     def _count_whole_levels(self) -> int:
         """Whole levels save passes over the rows, which pays while their histograms are the smaller."""
@@ -238,5 +221,6 @@ class TreeGrower:
             # The search takes a few times the memory of the histograms, and so does its graph.
             most_cells, most_levels = self.search.backend.free_bytes() // 128, _GPU_WHOLE_LEVELS
         else:
-            most_cells, most_levels = min(max(_KEPT_CELLS, 4 * root_cells), self._n_additions // 2), 8
+            n_additions = int(self.rows.n_additions * self.settings.drawn_share)
+            most_cells, most_levels = min(max(_KEPT_CELLS, 4 * root_cells), n_additions // 2), 8
         return max(1, min(self.settings.max_depth, most_levels, (most_cells // root_cells).bit_length()))

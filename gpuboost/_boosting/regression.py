@@ -54,7 +54,7 @@ class R2(Rule):
                 f"y reaches {largest:.3g} in size, and the limit is {_LARGEST_TARGET}; scale it down."
             )
         centre = float((weights / weights.sum()) @ means)
-        radius, spread = float(max(highs.max() - centre, centre - lows.min())), spreads.max()
+        radius, spread = float(max(highs.max() - centre, centre - lows.min())), float(spreads.max())
         if 0 < spread < 100 * _FINEST * radius:
             raise ValueError(
                 f"y runs from {lows.min():.3g} to {highs.max():.3g}, but nearly all of it spans only "

@@ -6,7 +6,7 @@ Nothing here waits for the device unless the matrix is taken in blocks.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, cached_property, partial, reduce
+from functools import cache, cached_property, lru_cache, partial, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -30,16 +30,6 @@ class Nodes(NamedTuple):
     scale: Array  # (n_nodes, n_channels): the weight of one unit of the plane
     total: Array  # (n_nodes, n_channels): the node's weight
     draw_order: Array | None  # (n_nodes, n_features): see `FeatureDraws.order`
-    have_few_rows: bool = False  # whether most of their bins are empty
-
-
-class Scores(NamedTuple):
-    values: Array  # (n_nodes, n_scored)
-    places: Array | None  # (n_nodes, n_scored): which candidates of a run those are, if not all
-
-    def first_tied(self, xp: Namespace, lowest_tied: Callable[[Array], Array], best: Array) -> Array:
-        first = first_true(xp, _is_tied(xp, lowest_tied, self.values, best[:, None]))
-        return first if self.places is None else xp.take_along_axis(self.places, first[:, None], axis=1)[:, 0]
 
 
 @elementwise
@@ -52,7 +42,7 @@ def _leaves_enough(xp: Namespace, left: Array, total: Array, least: float) -> Ar
     return (left > least) & (left < total * (1 - 1e-14) - least)
 
 
-_ScoresOf = Callable[[tuple[int, int]], Scores]  # of a run of features
+_ScoresOf = Callable[[tuple[int, int]], Array]  # of a run of features
 
 
 class SplitSearch:
@@ -106,25 +96,17 @@ class SplitSearch:
         self.backend.map(search, range(0, n_nodes, group))
         return winners
 
-    def scores(self, histogram: Array, nodes: Nodes, features: tuple[int, int], at_root: bool) -> Scores:
+    def scores(self, histogram: Array, nodes: Nodes, features: tuple[int, int], at_root: bool) -> Array:
         """Return the scores of every threshold of a run of features."""
         xp, criterion, counts_rows = self.xp, self.criterion, self.min_samples_leaf > 1
         # What each side must exceed, or -1. At the root, every candidate has rows on both sides.
         least_rows = self.min_samples_leaf - 0.5 if counts_rows else -1.0
         checks_weight = self.min_leaf_weight or not (at_root or counts_rows)
         least_weight = max(self.min_leaf_weight - TIE, 0.0) if checks_weight else -1.0
-        terms = (
-            self.cells.compiles_terms
-            and not nodes.have_few_rows
-            and self._terms(nodes.planes.shape[1] - counts_rows)
-        )
-        if terms:
+        if terms := self.cells.compiles_terms and self._terms(nodes.planes.shape[1] - counts_rows):
             limits = least_weight, least_rows, _UNUSABLE
-            return Scores(
-                self.cells.scores(histogram, *nodes[:3], *features, terms, _leaves_enough, limits), None
-            )
+            return self.cells.scores(histogram, *nodes, *features, terms, _leaves_enough, limits)
         left = self.cells.left_sums(histogram, nodes.planes, nodes.scale, *features)
-        left, places = self.cells.drop_repeats(left) if nodes.have_few_rows else (left, None)
         total, masks, weight = nodes.total[:, :, None], [], None
         if counts_rows:
             masks.append(_leaves_enough(xp, left[:, -1, :], total[:, -1, :], least_rows))
@@ -132,18 +114,19 @@ class SplitSearch:
         if checks_weight:
             weight = criterion.weight(xp, left)
             masks.append(_leaves_enough(xp, weight, criterion.weight(xp, total), least_weight))
+        if nodes.draw_order is not None:
+            masks.append(self._order_of(nodes, features) <= 0)
         scores = criterion.score(xp, left, total, weight)
         for usable in masks:
             scores = xp.where(usable, scores, _UNUSABLE)
-        return Scores(scores, places)
+        return scores
 
     def _best_in_group(self, histogram: Array, nodes: Nodes, at_root: bool) -> Array:
         xp, criterion, blocks = self.xp, self.criterion, self.feature_blocks(nodes.planes.shape[1])
-        scores_of = partial(self.scores, histogram, nodes, at_root=at_root)
         if nodes.draw_order is not None:
-            best, winner = self._best_drawn(scores_of if blocks[1:] else cache(scores_of), blocks, nodes)
+            best, winner = self._best_drawn(histogram, nodes, at_root, blocks)
         else:
-            best, winner = self._best_of(scores_of, blocks)
+            best, winner = self._best_of(partial(self.scores, histogram, nodes, at_root=at_root), blocks)
             if at_root and self.min_samples_leaf == 1 and not self.min_leaf_weight:
                 return winner
         worthwhile = best > (_UNUSABLE if at_root or criterion.least_gain is None else criterion.least_gain)
@@ -158,43 +141,59 @@ class SplitSearch:
         if len(blocks) > 1:
             return self._best_in_blocks(scores_of, blocks)
         scores = scores_of(blocks[0])
-        best = self.xp.max(scores.values, axis=1)
-        return best, scores.first_tied(self.xp, self.criterion.lowest_tied, best)
+        best = self.xp.max(scores, axis=1)
+        return best, self._first_tied(scores, best)
 
     def _best_drawn(
-        self, scores_of: _ScoresOf, blocks: list[tuple[int, int]], nodes: Nodes
+        self, histogram: Array, nodes: Nodes, at_root: bool, blocks: list[tuple[int, int]]
     ) -> tuple[Array, Array]:
         """Where the drawn features gain nothing, draw on up to the first that does."""
         xp, criterion, total = self.xp, self.criterion, self._weights_of(nodes)[:, :, None]
         gaining = criterion.score(xp, 0 * total, total) + _CLEAR_GAIN * criterion.weight(xp, total)
+        if self.cells.compiles_terms:  # it passes over the other features, so a second search costs less
+            best, winner = self._best_of(partial(self.scores, histogram, nodes, at_root=at_root), blocks)
+            if len(again := np.flatnonzero(best <= gaining[:, 0])):
+                others = map_arrays(lambda array: array[again], nodes)
+                best[again], winner[again] = self._draw_on(histogram, others, at_root, blocks, gaining[again])
+            return best, winner
+        return self._draw_on(histogram, nodes, at_root, blocks, gaining)
 
-        def order_of(features: tuple[int, int]) -> Array:
-            first, last = (int(self.bins.candidate_start[f]) for f in features)
-            return xp.take(nodes.draw_order, self._candidate_features[first:last], axis=1)
+    def _draw_on(
+        self, histogram: Array, nodes: Nodes, at_root: bool, blocks: list[tuple[int, int]], gaining: Array
+    ) -> tuple[Array, Array]:
+        xp, every_feature = self.xp, nodes._replace(draw_order=None)
 
-        def up_to(last: Array | int) -> _ScoresOf:
-            return lambda run: Scores(xp.where(order_of(run) <= last, scores_of(run).values, _UNUSABLE), None)
-
-        if not self.backend.runs_ahead:
-            best, winner = self._best_of(up_to(0), blocks)
-            if xp.all(best > gaining[:, 0]):
-                return best, winner
+        @lru_cache(maxsize=1)
+        def scores_and_order(run: tuple[int, int]) -> tuple[Array, Array]:
+            return self.scores(histogram, every_feature, run, at_root), self._order_of(nodes, run)
 
         def first_gaining(run: tuple[int, int]) -> Array:
-            return xp.min(xp.where(scores_of(run).values > gaining, order_of(run), NEVER_DRAWN), axis=1)
+            scores, order = scores_and_order(run)
+            return xp.min(xp.where(scores > gaining, order, NEVER_DRAWN), axis=1)
+
+        def up_to_last(run: tuple[int, int]) -> Array:
+            scores, order = scores_and_order(run)
+            return xp.where(order <= last[:, None], scores, _UNUSABLE)
 
         last = xp.maximum(reduce(xp.minimum, self.backend.map(first_gaining, blocks)), 0)
-        return self._best_of(up_to(last[:, None]), blocks)
+        return self._best_of(up_to_last, blocks)
+
+    def _first_tied(self, scores: Array, best: Array) -> Array:
+        return first_true(self.xp, _is_tied(self.xp, self.criterion.lowest_tied, scores, best[:, None]))
+
+    def _order_of(self, nodes: Nodes, features: tuple[int, int]) -> Array:
+        first, last = (int(self.bins.candidate_start[f]) for f in features)
+        return self.xp.take(nodes.draw_order, self._candidate_features[first:last], axis=1)
 
     def _best_in_blocks(self, scores_of: _ScoresOf, blocks: list[tuple[int, int]]) -> tuple[Array, Array]:
         """Search one node's matrix in cache-sized blocks, keeping those that could hold the winner."""
         xp, lowest_tied = self.xp, self.criterion.lowest_tied
         leader = _UNUSABLE  # threads may leave it too low, which only keeps more blocks
 
-        def visit(features: tuple[int, int]) -> tuple[float, Scores | None]:
+        def visit(features: tuple[int, int]) -> tuple[float, Array | None]:
             nonlocal leader
             scores = scores_of(features)
-            top = float(xp.max(scores.values))
+            top = float(xp.max(scores))
             leader = max(leader, top)
             return top, scores if top >= min(leader, lowest_tied(leader)) else None
 
@@ -203,7 +202,7 @@ class SplitSearch:
         block = next(b for b, top in enumerate(tops) if top >= min(best, lowest_tied(best)))
         first = int(self.bins.candidate_start[blocks[block][0]])
         highest = xp.full(1, best)
-        return highest, first + kept[block].first_tied(xp, lowest_tied, highest)
+        return highest, first + self._first_tied(kept[block], highest)
 
     def feature_blocks(self, n_channels: int) -> list[tuple[int, int]]:
         if n_channels not in self._blocks:

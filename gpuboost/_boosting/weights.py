@@ -38,7 +38,7 @@ class Weights:
     def __init__(self, xp: Namespace, rows: Rows, n_channels: int, n_lanes: int) -> None:
         self.xp, self.rows = xp, rows
         self.counts_rows = rows.n_channels > n_channels
-        self.n_lanes, self.n_weighing_lanes = n_lanes + self.counts_rows, n_lanes
+        self.n_weighing_lanes = n_lanes
         self.root_planes = xp.reshape(xp.arange(rows.n_channels), (1, -1))
 
     def with_counts(self, per_channel: Array, fill: float) -> Array:

@@ -197,8 +197,6 @@ def test_blocks_and_batches_do_not_change_the_trees(use_backend, monkeypatch, al
     whole = fit(1 << 30)
     assert_same_model(fit(1 << 30, runs_ahead=True), whole, X)
     assert_identical(fit(2000), whole, X)
-    monkeypatch.setattr(grow, "_LEAST_SKIPPED", -1e9)  # every node drops its repeated candidates
-    assert_identical(fit(2000), whole, X)
     monkeypatch.setattr(grow, "_BATCH_CELLS", 500)
     assert_identical(fit(100), whole, X)
 

@@ -24,6 +24,7 @@ from gpuboost.backends.cpu.jit import compiled_formula, helper, kernel, split_of
 from gpuboost.backends.portable.search import Cells
 
 _FUSED_CELLS = 1 << 12
+_NO_SKIPS = np.empty((0, 0), bool)
 
 
 class CpuCells(Cells):
@@ -35,26 +36,24 @@ class CpuCells(Cells):
         self._most_candidates = int(np.diff(bins.candidate_start).max())
 
     def scores(
-        self, histogram: Array, planes: Array, scale: Array, total: Array, first: int, last: int,
-        terms: Terms, leaves_enough: Callable, limits: tuple[float, float, float],
+        self, histogram: Array, planes: Array, scale: Array, total: Array, draw_order: Array | None,
+        first: int, last: int, terms: Terms, leaves_enough: Callable, limits: tuple[float, ...],
     ) -> Array:  # fmt: skip
         """`limits` are the weight and rows that a side must exceed, or -1, and the score otherwise."""
         n_nodes, n_channels = planes.shape
         out = np.empty((n_nodes, self._layout[last, FIRST_CANDIDATE] - self._layout[first, FIRST_CANDIDATE]))
         left = np.empty((n_channels + 1, max(self._most_candidates, _FUSED_CELLS // (n_channels + 1)) | 8))
         fused = _scores_kernel(terms.term, terms.finish, leaves_enough)
-        fused(histogram, planes, scale, total, self._layout, first, last, *terms[2:], limits, left, out)
+        skips = _NO_SKIPS if draw_order is None else draw_order > 0
+        fused(
+            histogram, planes, scale, total, skips, self._layout, first, last, *terms[2:], limits, left, out
+        )
         return out
 
     def left_sums(self, histogram: Array, planes: Array, scale: Array, first: int, last: int) -> Array:
         out = np.empty((*planes.shape, self.bins.candidate_start[last] - self.bins.candidate_start[first]))
         left_sums(histogram, planes, scale, self._layout, first, last, out)
         return out
-
-    def drop_repeats(self, left: Array) -> tuple[Array, Array | None]:
-        places = np.empty((len(left), left.shape[2] + 1), np.int64)
-        n_kept = drop_repeats(left, places, np.empty(left.shape[2], np.uint8), np.empty(len(left), np.int64))
-        return left[:, :, :n_kept], places[:, :n_kept]
 
     def cut(self, histogram: Array, planes: Array, candidates: Array) -> tuple[Array, Array]:
         splits = np.empty((len(planes), 4), np.int64)
@@ -91,8 +90,9 @@ def _scores_kernel(*formulas: Callable) -> Callable[..., None]:
 
     @kernel
     def scores(
-        histogram: Array, planes: Array, scale: Array, total: Array, layout: Array, first: int, last: int,
-        pairs: Array, n_weighing: int, lightest: float, limits: tuple, left: Array, out: Array,
+        histogram: Array, planes: Array, scale: Array, total: Array, skips: Array, layout: Array,
+        first: int, last: int, pairs: Array, n_weighing: int, lightest: float, limits: tuple,
+        left: Array, out: Array,
     ) -> None:  # fmt: skip
         least_weight, least_rows, unusable = limits
         n_channels, left_weight, needs_weight = (
@@ -107,9 +107,16 @@ def _scores_kernel(*formulas: Callable) -> Callable[..., None]:
             while start < last:  # as many features as `left` holds, which stays in the cache
                 stop, begin = start + 1, layout[start, FIRST_CANDIDATE]
                 while stop < last and layout[stop + 1, FIRST_CANDIDATE] - begin <= left.shape[1]:
+                    if len(skips) and skips[node, stop] != skips[node, start]:
+                        break
                     stop += 1
                 offset = layout[first, FIRST_CANDIDATE]
                 score = out[node, begin - offset : layout[stop, FIRST_CANDIDATE] - offset]
+                if len(skips) and skips[node, start]:
+                    for j in range(len(score)):
+                        score[j] = unusable
+                    start = stop
+                    continue
                 for channel in range(n_channels):
                     own = left[channel]
                     _running_sums(
@@ -146,32 +153,6 @@ def left_sums(
         for channel in range(planes.shape[1]):
             plane, unit, left = histogram[planes[node, channel]], scale[node, channel], out[node, channel]
             _running_sums(plane, unit, layout, first, last, left)
-
-
-@kernel
-def drop_repeats(left: Array, places: Array, differs: Array, counts: Array) -> int:
-    """Move each node's candidates that differ from the one before to the front; return the most kept."""
-    most = 0
-    for node in range(len(left)):
-        for j in range(len(differs)):
-            differs[j] = j == 0
-        for channel in range(left.shape[1]):
-            earlier, later, flags = left[node, channel], left[node, channel, 1:], differs[1:]
-            for j in range(len(later)):
-                flags[j] |= later[j] != earlier[j]
-        count = 0
-        for j in range(len(differs)):
-            places[node, uint64(count)] = j
-            count += differs[j]
-        for channel in range(left.shape[1]):
-            for j in range(count):
-                left[node, channel, j] = left[node, channel, uint64(places[node, j])]
-        counts[node], most = count, max(most, count)
-    for node in range(len(left)):
-        for channel in range(left.shape[1]):
-            for j in range(uint64(counts[node]), uint64(most)):
-                left[node, channel, j], places[node, j] = 0.0, 0
-    return most
 
 
 @kernel

@@ -33,13 +33,6 @@ class Cells:
             left += xp.take(cells, missing - offset, axis=1) * with_missing
         return xp.astype(xp.reshape(left, (*planes.shape, -1)), xp.float64) * scale[:, :, None]
 
-    def drop_repeats(self, left: Array) -> tuple[Array, Array | None]:
-        """Optionally leave out the candidates of `left_sums` that equal the one before them.
-
-        Returns the rest, padded with zeros, and their places (n_nodes, n_kept); or all, and None.
-        """
-        return left, None
-
     def cut(self, histogram: Array, planes: Array, candidates: Array) -> tuple[Array, Array]:
         """Return each node's split (n_nodes, 4), and the units in its halves (2 * n_nodes, n_channels).
 
