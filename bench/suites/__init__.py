@@ -14,12 +14,28 @@ from bench.suites import (
     own,
     predict,
     scaling,
+    time_to_accuracy,
     zhu,
 )
 
 SUITES = {
     module.__name__.rpartition(".")[2]: module.CASES
-    for module in (fit, own, adaboost, zhu, accuracy, predict, cold, memory, scaling, haar, calls, dask, gpu)
+    for module in (
+        time_to_accuracy,
+        fit,
+        own,
+        adaboost,
+        zhu,
+        accuracy,
+        predict,
+        cold,
+        memory,
+        scaling,
+        haar,
+        calls,
+        dask,
+        gpu,
+    )
 }
 CASES: dict[str, Case] = {
     f"{suite}/{name}": case for suite, cases in SUITES.items() for name, case in cases.items()
