@@ -22,6 +22,7 @@ from gpuboost._boosting.weights import Weights, weigh
 
 _BATCH_CELLS = 1 << 21  # bounds the histograms of the nodes that are searched together
 _KEPT_CELLS = 1 << 25  # bounds the histograms of a level that is kept for subtraction
+_BYTES_PER_LEAF_CHANNEL = 100  # of the arrays from which a rule and the model take a tree's votes
 _GPU_WHOLE_LEVELS = 5  # down to here a GPU searches every node, which is cheaper than asking which are live
 
 
@@ -135,6 +136,11 @@ class TreeGrower:
             live = live[criterion.is_mixed(np, weight)] if len(live) else live
             if not len(live):
                 break
+            self.search.backend.require_memory(
+                _BYTES_PER_LEAF_CHANNEL * (len(totals) + len(live)) * totals.shape[1],
+                f"A tree of {len(totals) + len(live):,} leaves on so many classes needs",
+                "Lower max_depth, or set max_leaf_nodes.",
+            )
             batch_of = np.cumsum(np.count_nonzero(totals[live], axis=1)) * self.bins.n_cells // _BATCH_CELLS
             batches = np.split(live, np.flatnonzero(np.diff(batch_of)) + 1)
             found = [self._search_batch(batch, totals, scale, paths) for batch in batches]

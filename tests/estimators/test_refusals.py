@@ -124,3 +124,12 @@ def test_histograms_too_large_for_memory(monkeypatch, algorithm):
     with pytest.raises(MemoryError, match=r"needs at least.*Use fewer rows"):
         booster(algorithm).fit(X, y)
     assert len(booster(algorithm, max_bins=2, n_estimators=1).fit(X, y)) == 1
+
+
+@pytest.mark.parametrize("algorithm", ["SAMME", "MH"])
+def test_a_deep_tree_on_many_classes_too_large_for_memory(monkeypatch, algorithm):
+    monkeypatch.setattr("gpuboost.backends.base._BYTES_ALWAYS_FREE", 0)
+    monkeypatch.setattr(Backend, "free_bytes", lambda self: 10**6)
+    rows = np.random.default_rng(0).integers(0, 9, (400, 3))
+    with pytest.raises(MemoryError, match=r"leaves on so many classes.*Lower max_depth"):
+        booster(algorithm, max_depth=12).fit(rows, np.arange(400) % 100)
