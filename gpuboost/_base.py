@@ -320,7 +320,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
             TREE_PARAMETERS if tree else (*TREE_PARAMETERS, "subsample", "max_bins", "categorical_features")
         )
         for name in unused:
-            if not np.array_equal(getattr(self, name), self._defaults().get(name)):
+            if not np.array_equal(getattr(self, name), self._defaults()[name]):
                 raise ValueError(
                     f"{name}={getattr(self, name)!r} is a setting of the built-in learner, and would have "
                     f"no effect on {self.estimator!r}. Set it on the estimator, or pass estimator=None."
