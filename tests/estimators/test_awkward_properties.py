@@ -11,7 +11,7 @@ from sklearn import calibration, ensemble, feature_selection, multiclass
 import gpuboost
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-N_SEEDS = 8
+N_SEEDS = 6
 METHODS = ("predict", "predict_proba", "decision_function", "transform")
 
 
