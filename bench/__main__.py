@@ -24,6 +24,7 @@ def command_line() -> argparse.ArgumentParser:
     add(
         "--data", type=Path, metavar="DIR", help="the folder of data sets; cases that need it skip without it"
     )
+    add("--detection", type=Path, metavar="DIR", help="likewise, the folder of the detector's pictures")
     add("--device", choices=["cpu", "cuda"], default=Settings.device, help="cuda runs the gpu suite")
     add("--repeats", type=int, default=Settings.repeats, metavar="N", help="readings for each contender")
     add(

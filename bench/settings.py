@@ -15,6 +15,7 @@ class UnavailableError(Exception):
 @dataclass(frozen=True)
 class Settings:
     data: Path | None = None
+    detection: Path | None = None
     device: str = "cpu"
     repeats: int = 3
     budget: float = 10.0  # seconds after which a contender is not repeated
@@ -25,7 +26,7 @@ class Settings:
     def scaled(self, count: int) -> int:
         return max(round(count * self.scale), min(count, FEWEST_ROWS))
 
-    def file(self, name: str) -> Path:
-        if self.data is None or not (self.data / name).exists():
-            raise UnavailableError(f"needs {name} in the folder given by --data")
-        return self.data / name
+    def file(self, name: str, option: str = "data") -> Path:
+        if (folder := getattr(self, option)) is None or not (folder / name).exists():
+            raise UnavailableError(f"needs {name} in the folder given by --{option}")
+        return folder / name

@@ -10,6 +10,7 @@ from typing import Any
 
 from gpuboost._arrays import Array, Namespace, as_float64, namespace_of
 from gpuboost._images.window import Window
+from gpuboost.backends.portable.scan import integral
 
 # No partial sum of weighted corners counts a pixel more often than this.
 _HEADROOM = 8
@@ -33,9 +34,7 @@ class IntegralImages:
         if dtype == xp.float64:
             step = _exact_step(pixels)
             pixels = xp.round(pixels / step) * step
-        sums = xp.reshape(pixels, (window.height, window.width, n_windows))
-        for axis in (0, 1):
-            sums = xp.cumulative_sum(sums, axis=axis, dtype=dtype, include_initial=True)
+        sums = integral(xp.reshape(pixels, (window.height, window.width, n_windows)), dtype)
         self.sums = xp.reshape(sums, (-1, n_windows))
         if self.normalize:
             self.mean, self.deviation = _moments(xp.astype(pixels, xp.float64))

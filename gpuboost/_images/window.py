@@ -59,19 +59,24 @@ class Window:
     def n_features(self) -> int:
         return self._type_start[-1]
 
+    @staticmethod
+    def cell_weights(name: str) -> np.ndarray:
+        return np.indices(_GRIDS[name]).sum(axis=0) % 2 * 2 - 1
+
     def corners(self, features: np.ndarray) -> Corners:
         kind, top, left, height, width = self._locate(features)
-        stencils = np.stack([_stencil(name) for name in self.feature_types], axis=2)  # (3, n_corners, type)
+        cells = [self.cell_weights(name) for name in self.feature_types]
+        stencils = np.stack([_stencil(weights) for weights in cells], axis=2)  # (3, n_corners, type)
         down, across, weight = stencils[:, stencils[2][:, np.unique(kind)].any(axis=1)].take(kind, axis=2)
         place = (top + down * height) * (self.width + 1) + left + across * width
-        net_cells = np.array([_signs(name).sum() for name in self.feature_types])
+        net_cells = np.array([weights.sum() for weights in cells])
         return Corners(place, weight, net_cells[kind] * height * width)
 
     def rectangles(self, feature: int) -> list[tuple[int, int, int, int, int]]:
         kind, top, left, height, width = self._locate(np.array([feature]))[:, 0].tolist()
         return [
             (top + down * height, left + across * width, height, width, int(sign))
-            for (down, across), sign in np.ndenumerate(_signs(self.feature_types[kind]))
+            for (down, across), sign in np.ndenumerate(self.cell_weights(self.feature_types[kind]))
         ]
 
     def describe(self, features: np.ndarray) -> list[str]:
@@ -117,13 +122,9 @@ def _count_spans(length: int, n_cells: int) -> int:
     return largest * (length + 1) - n_cells * largest * (largest + 1) // 2
 
 
-def _signs(name: str) -> np.ndarray:
-    return np.indices(_GRIDS[name]).sum(axis=0) % 2 * 2 - 1
-
-
-def _stencil(name: str) -> np.ndarray:
+def _stencil(cell_weights: np.ndarray) -> np.ndarray:
     """Return (3, _MOST_CORNERS): how many cells down and across each corner is, and its weight."""
-    weight = np.diff(np.diff(np.pad(_signs(name), 1), axis=0), axis=1)
+    weight = np.diff(np.diff(np.pad(cell_weights, 1), axis=0), axis=1)
     stencil = np.zeros((3, _MOST_CORNERS), np.int8)
     stencil[:, : weight.size] = *np.indices(weight.shape).reshape(2, -1), weight.ravel()
     return stencil

@@ -17,6 +17,7 @@ from gpuboost._saving.state import model_from, state_of
 _MODULES = {
     "AdaBoostClassifier": "gpuboost.classifier",
     "AdaBoostRegressor": "gpuboost.regressor",
+    "CascadeDetector": "gpuboost.vision",
     "DecisionStump": "gpuboost.stump",
     "FittedTree": "gpuboost.stump",
     "HaarClassifier": "gpuboost.vision",
@@ -71,10 +72,12 @@ def _is_listed(kind: type) -> bool:
 def _estimator_from(content: dict[str, Any]) -> Any:
     name, parameters = content["class"], content["parameters"]
     require(name in _MODULES, "one of gpuboost's estimators")
-    require("estimators" not in content["model"], "built-in trees")
     estimator = getattr(import_module(_MODULES[name]), name)(**parameters)
     if name not in _SINGLE_LEARNERS:
         estimator._validate_params()
+    if name == "CascadeDetector":
+        return estimator._restore(content["cascade"])
+    require("estimators" not in content["model"], "built-in trees")
     model = model_from(content["model"], parameters.get("n_jobs"))
     other_task = ClassifierMixin if model.classes is None else RegressorMixin
     require(not isinstance(estimator, other_task), f"the model of a {name}")

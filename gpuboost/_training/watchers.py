@@ -38,8 +38,8 @@ class Callbacks:
 class ProgressBar:
     """A progress bar; with `verbose="auto"`, only once a fit has run a while before someone's eyes."""
 
-    def __init__(self, verbose: Any, n_rounds: int) -> None:
-        self.verbose, self.n_rounds = verbose, n_rounds
+    def __init__(self, verbose: Any, n_rounds: int, title: str = "AdaBoost", unit: str = "round") -> None:
+        self.verbose, self.n_rounds, self.title, self.unit = verbose, n_rounds, title, unit
         self._bar: Any = None
         self._due = time.monotonic() + (_SECONDS_BEFORE_PROGRESS if verbose == "auto" else 0)
 
@@ -53,8 +53,8 @@ class ProgressBar:
             self._bar = tqdm(
                 total=self.n_rounds,
                 initial=n_done,
-                desc="AdaBoost",
-                unit="round",
+                desc=self.title,
+                unit=self.unit,
                 disable=None if only_in_terminal else False,
             )
 

@@ -15,6 +15,12 @@ def test_faces(capsys):
     assert capsys.readouterr().out.count("type-") == 3
 
 
+def test_find_faces(tmp_path):
+    boxes = run("find_faces", path=tmp_path / "found.png", n_stages=8, n_windows=400)
+    assert (abs(boxes - [175, 70, 95, 95]).max(axis=1) < 30).any()
+    assert (tmp_path / "found.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_ten_digits():
     accuracy = run("ten_digits", n_estimators=15, n_train=500, depths=[1])
     assert accuracy["MH", 1] > 0.6

@@ -12,6 +12,7 @@ from gpuboost._arrays import Array
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import CodedTrees, DenseCodes, RowData
 from gpuboost._layout.distinct import Survey
+from gpuboost._layout.scan import Hits, Stages, Strips
 from gpuboost.backends.base import Result, Rows
 from gpuboost.backends.cpu import binning, predict
 from gpuboost.backends.cpu.rows import CpuRows
@@ -127,6 +128,11 @@ class CpuBackend(Backend):
     def add_trees(self, codes: Array, trees: CodedTrees, first: int, last: int, out: Array) -> None:
         sums = np.empty((min(predict.TILE_ROWS, codes.shape[1]), len(out)))
         predict.add_trees(codes, *trees, first, last, out, *_scratch.descend, sums)
+
+    def scan(self, picture: Array, strips: Strips, stages: Stages) -> Hits:
+        from gpuboost.backends.cpu.scan import scan  # it teaches numba a type that no fit needs
+
+        return scan(picture, strips, stages, self.map)
 
     def leaf_columns(self, codes: Array, trees: CodedTrees) -> Array:
         out = np.empty((len(trees.depth), codes.shape[1]), np.int32)

@@ -14,11 +14,12 @@ from gpuboost.backends.base import Rows
 from gpuboost.backends.cuda.binning import CudaBinning
 from gpuboost.backends.cuda.predict import CudaPrediction
 from gpuboost.backends.cuda.rows import CudaRows
+from gpuboost.backends.cuda.scan import CudaScanning
 from gpuboost.backends.cuda.search import CudaCells
 from gpuboost.backends.portable.search import Cells
 
 
-class CudaBackend(CudaBinning, CudaPrediction):
+class CudaBackend(CudaBinning, CudaPrediction, CudaScanning):
     def cells(self, bins: Bins) -> Cells:
         return CudaCells(bins)
 

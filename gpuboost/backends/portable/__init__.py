@@ -12,10 +12,11 @@ from gpuboost.backends.base import Rows
 from gpuboost.backends.portable.binning import Binning
 from gpuboost.backends.portable.predict import Prediction
 from gpuboost.backends.portable.rows import PortableRows
+from gpuboost.backends.portable.scan import Scanning
 from gpuboost.backends.portable.search import Cells
 
 
-class Backend(Binning, Prediction):
+class Backend(Binning, Prediction, Scanning):
     """Binning and prediction primitives, and the makers of the training ones."""
 
     def cells(self, bins: Bins) -> Cells:
