@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 import array_api_compat
 import numpy as np
 
+from gpuboost._errors import is_out_of_memory
+
 Array: TypeAlias = Any  # of any library that follows the array API standard
 Namespace: TypeAlias = Any  # that library's functions, by convention `xp`
 
@@ -48,7 +50,9 @@ def to_host(array: Array) -> np.ndarray:
         return np.asarray(array)
     try:
         return array.get()
-    except MemoryError:  # CuPy first makes a compact copy on the device
+    except Exception as error:  # CuPy first makes a compact copy on the device
+        if not is_out_of_memory(error):
+            raise
         return _download_in_place(array)
 
 

@@ -57,8 +57,8 @@ def use_backend(monkeypatch):
     def use(backend):
         chosen = MAKERS[backend]() if isinstance(backend, str) else backend
         monkeypatch.setattr(gpuboost._training.fit, "choose_backend", lambda *arguments: chosen)
-        monkeypatch.setattr(gpuboost._ensemble.model, "cuda_backend", lambda *arguments: chosen)
-        monkeypatch.setattr(gpuboost._ensemble.model, "cpu_backend", lambda *arguments: chosen)
+        for chooser in ("cpu_backend", "side_backend", "cuda_backend"):
+            monkeypatch.setattr(gpuboost._ensemble.model, chooser, lambda *arguments: chosen)
         return chosen
 
     return use

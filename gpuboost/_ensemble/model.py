@@ -18,7 +18,7 @@ from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.scoring import ForestScorer, OnStages
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
-from gpuboost.backends import cpu_backend, cuda_backend
+from gpuboost.backends import cpu_backend, cuda_backend, side_backend
 from gpuboost.backends.portable import Backend
 
 _STAGED_VALUES = 1 << 25  # how many a staged iterator holds
@@ -66,6 +66,7 @@ class Model:
     held_out: tuple[float, int] | None = None  # the share that the fit split off, and its targets' checksum
     n_jobs: int | None = None  # for prediction; not saved
     scores_on: str = "cpu"  # where rows from the host are scored: during a fit, on its device
+    scores_few_rows: bool = False  # during a fit, to set the probabilities
 
     def __len__(self) -> int:
         return len(self.learners)
@@ -120,7 +121,9 @@ class Model:
         """Rows are scored where they live."""
         if (device := self.scores_on if table.device == "cpu" else table.device) != "cpu":
             return cuda_backend(device)
-        return cpu_backend(1e5 + table.shape[0] * self._work_per_row, self.n_jobs)
+        return (side_backend if self.scores_few_rows else cpu_backend)(
+            1e5 + table.shape[0] * self._work_per_row, self.n_jobs
+        )
 
     def scorer(self, table: Any) -> Any:
         if not isinstance(self.learners, Forest):

@@ -16,7 +16,7 @@ _WORK_BEFORE_COMPILING = 3e8
 _WORK_FOR_GPU = 1.5e10
 
 _PORTABLE = Backend()
-_work_done = 0.0
+_work_done = _side_work_done = 0.0
 
 
 def use_compiled_kernels() -> None:
@@ -24,8 +24,8 @@ def use_compiled_kernels() -> None:
 
     By default a process starts on plain NumPy, so that small jobs never wait for the compiler.
     """
-    global _work_done
-    _work_done = float("inf")
+    global _work_done, _side_work_done
+    _work_done = _side_work_done = float("inf")
 
 
 def cpu_backend(work: float, n_jobs: int | None) -> Backend:
@@ -33,6 +33,13 @@ def cpu_backend(work: float, n_jobs: int | None) -> Backend:
     global _work_done
     _work_done += work
     return _PORTABLE if _work_done < _WORK_BEFORE_COMPILING else _compiled_backend(n_jobs)
+
+
+def side_backend(work: float, n_jobs: int | None) -> Backend:
+    """Like `cpu_backend` for the few rows that a fit scores, so that it need not compile more."""
+    global _side_work_done
+    _side_work_done += work
+    return _PORTABLE if _side_work_done < _WORK_BEFORE_COMPILING else cpu_backend(work, n_jobs)
 
 
 def choose_backend(device: str, data_device: str, work: float, n_jobs: int | None) -> Backend:

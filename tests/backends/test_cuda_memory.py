@@ -129,3 +129,14 @@ def test_staged_medians_of_many_trees():
     assert len(model.fit(X, y)) == 150
     found = [stage.get() for stage in model.staged_predict(cupy.asarray(X))]
     np.testing.assert_array_equal(found, list(model.staged_predict(X)))
+
+
+def test_a_strided_table_leaves_a_full_gpu_that_has_no_pool():
+    def refuse(size):
+        raise cupy.cuda.runtime.CUDARuntimeError(2)
+
+    model, X, y, _ = make_problem("R2", "stumps")
+    on_device = cupy.asarray(X)[::-1, :-1]
+    with cupy.cuda.using_allocator(refuse), pytest.warns(UserWarning, match="ran out of memory"):
+        model.fit(on_device, y)
+    assert_same_model(model, clone(model).fit(X[::-1, :-1], y))

@@ -13,6 +13,7 @@ from gpuboost import backends
 def leave_no_trace(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(backends, "_work_done", 0.0)  # the demo switches the process to numba
+    monkeypatch.setattr(backends, "_side_work_done", 0.0)
     yield
     plt.close("all")
 

@@ -23,9 +23,7 @@ class Binning(Processor):
                 block = block.astype(block.dtype.newbyteorder("="))
         return to_namespace(block, self.xp)
 
-    def in_reach(self, block: Array) -> Array:
-        """Return a 2-D block as the primitives below take it."""
-        return self.readable(block)
+    in_reach = readable  # a block as the primitives below take it; a GPU leaves it where it is
 
     def order_rows(self, labels: np.ndarray, n_labels: int) -> tuple[Array, Array, np.ndarray]:
         """Sort rows stably by label, leaving out those of label `n_labels`.
