@@ -13,7 +13,7 @@ from gpuboost._layout.scan import Hits, Strips
 from gpuboost.backends.portable import Backend
 from gpuboost.backends.portable.scan import resample
 
-_STRIP_PIXELS = 1 << 16  # so that the sums stay in the cache, and threads have tasks to share
+_STRIP_PIXELS = 1 << 17  # so that the sums stay in the cache, and threads have tasks to share
 _LEAST_STRIP_WINDOWS = 6  # in height, since strips overlap by one
 
 
@@ -45,10 +45,10 @@ class Pyramid:
         self.window = window
         sizes = np.rint(np.array(shape, np.float32) / factors[:, None]).astype(np.int64)
         tap_start, strips, owners = starts_of(sizes.ravel()).tolist(), [], []
+        # OpenCV deals the rows out to tasks in a way that can lose the last one.
+        n_tasks = max(1, math.ceil((sizes[:, 1].max(initial=0) - window[1] + 1) / 32))
         for level, (height, width) in enumerate(sizes.tolist()):
             step, n_tops = 2 if factors[level] < 2 else 1, height - window[0] + 1
-            # OpenCV deals the rows out to tasks in a way that can lose the last one.
-            n_tasks = max(1, math.ceil((sizes[0, 1] - window[1] + 1) / 32))
             n_tops = min(n_tops, n_tasks * step * max(1, math.ceil(n_tops // step / n_tasks)))
             if n_tops < 1 or width < window[1]:
                 continue

@@ -218,8 +218,8 @@ class CascadeDetector(BaseEstimator):
         scores : (n,) ndarray
             For a list of pictures, a list of such pairs.
         """
-        cascade, window = self._get_fitted().cascade, self.window_shape_
-        self._validate_params()
+        cascade = self._get_fitted().cascade
+        window = cascade.height, cascade.width
         least, most = _read_size(min_size, "min_size", 0), _read_size(max_size, "max_size", math.inf)
         if least[0] > most[0] or least[1] > most[1]:
             raise ValueError(f"min_size={min_size!r} is larger than max_size={max_size!r}.")
@@ -245,6 +245,7 @@ class CascadeDetector(BaseEstimator):
     def from_opencv(cls, path: str | PathLike[str], **parameters: Any) -> Self:
         """Return the detector in an OpenCV file of Haar or LBP features; ValueError for any other file."""
         detector = cls(**parameters)
+        detector._validate_params()
         detector._fitted = Fitted(read_cascade(Path(path)), CascadeStop.IMPORTED)
         return detector
 

@@ -31,6 +31,7 @@ from gpuboost.backends.cpu.lanes import (
 )
 
 _BITS = 64
+_EVEN_BITS = 0x5555_5555_5555_5555
 _ALL_LANES = (1 << N_LANES) - 1
 _index: Any = np.uint64  # spares the test for a negative index
 
@@ -131,6 +132,14 @@ def _add_row(above: Array, below: Array, place: int, total: Any, squares: Any) -
     store(below[SQUARES], place, load(above[SQUARES], place, 0) + squares)
 
 
+@_inlined
+def _every_other(bits: int) -> int:
+    """Return the first, third, ... bit of each run of set bits."""
+    even_starts = bits & ~(bits << 1) & _EVEN_BITS
+    from_odd = bits & np.int64(_index(bits) + _index(even_starts))  # the carry clears the other runs
+    return bits & (from_odd ^ _EVEN_BITS)
+
+
 @kernel
 def _run_stages(
     sums: Array,
@@ -172,10 +181,8 @@ def _run_stages(
                     passed |= bits_of(total >= bars[stage]) << bit
                     waiting &= ~(_ALL_LANES << bit)
                 if stage == 0:  # a window that it rejects makes OpenCV skip the next
-                    rejected = alive & ~passed
-                    for bit in range(count):
-                        passed &= ~(skips << bit)
-                        skips = rejected >> bit & ~skips & 1
+                    skippers = _every_other(alive & ~passed & ~skips)
+                    passed, skips = passed & ~(skippers << 1 | skips), skippers >> (_BITS - 1) & 1
                 alive &= passed
                 if not alive:
                     break
