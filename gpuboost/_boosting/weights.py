@@ -91,7 +91,11 @@ class ClassWeights(Weights):
         normaliser = xp.sum(losses)
         _rescale(xp, self.scale, common, normaliser)
         changes, scale = self.with_counts(factors / common, 1.0), self.with_counts(self.scale, 0.0)
-        return normaliser, self.rows.reweight(changes, scale, None if self.rows.has_lots else self.histogram)
+        if not self.rows.has_lots:
+            return normaliser, self.rows.reweight(changes, scale, self.histogram)
+        # Only the totals are kept, and they follow from the leaves' with no pass over the rows.
+        self.histogram[: factors.shape[1], 0] = xp.astype(grown / common, xp.int64)
+        return normaliser, self.rows.reweight(changes, scale, None)
 
 
 @elementwise

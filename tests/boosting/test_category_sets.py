@@ -144,3 +144,12 @@ def test_a_warm_start_puts_new_categories_in_sets(max_depth):
     assert model.score(X[~old], y[~old]) > model.truncate(5).score(X[~old], y[~old]) + 0.1
     values, base = shap_values(model, X)
     assert_allclose(base + values.sum(axis=1), model.decision_function(X), atol=1e-9)
+
+
+@every_algorithm
+def test_drawn_rows_pool_the_same_categories_after_a_warm_start(backend, algorithm):
+    X, y = mixed_problem(algorithm, n_categories=150)
+    settings = {"max_depth": 2, "subsample": 0.5, "random_state": 0, **LISTED}
+    model = booster(algorithm, n_estimators=4, warm_start=True, **settings).fit(X, y)
+    model.set_params(n_estimators=10).fit(X, y)
+    assert_same_model(model, booster(algorithm, n_estimators=10, **settings).fit(X, y), X)
