@@ -48,6 +48,7 @@ class StagedScorer:
         stages = model.staged_values if model.classes is None else model.staged_votes
         for n_rounds, result in enumerate(stages(table, first), start=first + 1):
             own: Any = model.slice(0, n_rounds).__getstate__() | {"scores_on": "cpu"}
+            own["all_classes"] = None  # `y` has no class without weight, so a metric wants no column for one
             stage = _Stage(**own, known=(table, n_rounds, to_host(result)))
             yield float(self.scorer(self._holding(stage), self.X, y, **self.arguments))
 

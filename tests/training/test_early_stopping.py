@@ -137,6 +137,16 @@ def test_a_scorer_does_not_score_every_stage_afresh(monkeypatch):
     assert len(calls) < 3
 
 
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc_ovr"])
+def test_a_scorer_does_not_see_a_class_without_weight(scoring):
+    X, y = problem("MH", n_rows=300, n_classes=4)
+    settings = {"n_estimators": 4, "scoring": scoring}
+    model = AdaBoostClassifier(class_weight={0: 0}, **settings).fit(X, y, X_val=X, y_val=y)
+    X, y = X[y > 0], y[y > 0]
+    without = AdaBoostClassifier(**settings).fit(X, y, X_val=X, y_val=y)
+    assert_allclose(model.history_["validation_score"], without.history_["validation_score"])
+
+
 def test_a_wrong_scorer_is_refused_at_once():
     with pytest.raises(ValueError, match="scoring"):
         AdaBoostRegressor(scoring="best").fit(*problem("R2"))
