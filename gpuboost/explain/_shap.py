@@ -67,7 +67,7 @@ def shap_values(model: Any, X: Any, *, features: Any = None) -> tuple[np.ndarray
             write(to_host(scorer.codes(table, rows)), used, [values[place, rows] for place in places])
 
         backend.map(explain_block, range(0, n_rows, block_rows))
-    if fitted.classes is None or len(fitted.classes) == 2:
+    if fitted.classes is None or len(fitted.listed_classes) == 2:
         return values[:, :, 0].T, float(base[0])
     return values.transpose(1, 0, 2), base
 
@@ -78,6 +78,8 @@ def centred_scorer(model: Model, backend: Backend, purpose: str) -> tuple[Forest
     For stumps, its step functions are the SHAP values.
     """
     forest, scores = model.forest(purpose), leaf_scores(model, purpose)
+    if scores.shape[1] > 2:  # the score of a class without weight is no sum of trees
+        scores = scores * (model.listed_columns < len(model.classes))
     means = np.add.reduceat(scores * forest.cover[:, None], forest.tree_start[:-1])  # (n_trees, n_scores)
     centred = replace(forest, column=np.zeros_like(forest.column), value=scores - means[forest.tree_of_node])
     return ForestScorer(centred, np.ones(len(forest)), scores.shape[1], backend), means.sum(axis=0)

@@ -103,13 +103,14 @@ def shape_functions(
     shows_missing = False
     for panel, feature, values in zip(panels, chosen, data, strict=True):
         shows_missing |= _draw_feature(panel, fitted.reader, scorer, int(feature), values, colors)
-    is_binary = fitted.classes is not None and len(fitted.classes) == 2
-    label = f"towards {fitted.classes[1]}" if is_binary else "effect"
+    classes = fitted.listed_classes
+    is_binary = classes is not None and len(classes) == 2
+    label = f"towards {classes[1]}" if is_binary else "effect"
     for panel in panels[::_COLUMNS]:
         panel.set_ylabel(label, **AS_TEXT)
     entries = [(Line2D([], [], color="0.4", linestyle=":"), "missing")] * shows_missing
     if len(colors) > 1:
-        entries += [(Line2D([], [], color=c), str(k)) for c, k in zip(colors, fitted.classes, strict=True)]
+        entries += [(Line2D([], [], color=c), str(k)) for c, k in zip(colors, classes, strict=True)]
     if entries:
         corner = panels[min(_COLUMNS, len(panels)) - 1]
         add_legend(corner, entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 import gpuboost._ensemble.model
 from gpuboost import AdaBoostClassifier, DecisionStump
+from gpuboost.explain import shap_values
 from gpuboost.export import to_onnx
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::gpuboost.BoostingWarning")
@@ -41,6 +42,16 @@ def test_a_class_without_weight_is_listed_and_never_predicted(algorithm, n_class
         assert_array_equal(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1), predicted)
     session = onnxruntime.InferenceSession(to_onnx(model, np.float64).SerializeToString())
     assert_allclose(session.run(["probabilities"], {"X": X})[0], model.predict_proba(X), atol=1e-9)
+
+
+@every_classifier
+@pytest.mark.parametrize("n_classes", [3, 4])
+def test_shap_values_have_a_column_for_each_listed_class(algorithm, n_classes):
+    X, y = problem(algorithm, n_classes=n_classes)
+    model = booster(algorithm, n_estimators=4).fit(X, y, y > 0)
+    values, base = shap_values(model, X)
+    assert_allclose((base + values.sum(axis=1))[:, 1:], model.decision_function(X)[:, 1:], atol=1e-9)
+    assert not values[:, :, 0].any()
 
 
 def test_a_stump_lists_a_class_without_weight():

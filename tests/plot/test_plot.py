@@ -97,6 +97,14 @@ def test_importances_as_bars_and_as_pixels(fitted):
     np.testing.assert_allclose(pixels, shares.reshape(4, 16))
 
 
+def test_shape_functions_take_a_class_without_weight():
+    X, y = np.arange(30.0)[:, None], np.arange(30) // 10
+    model = AdaBoostClassifier(class_weight={0: 0}).fit(X, y)
+    (panel,) = plot.shape_functions(model, X)
+    ends = [line.get_ydata()[-1] for line in panel.lines[:3]]
+    np.testing.assert_allclose(ends, explain.shap_values(model, X)[0][-1, 0])
+
+
 def test_shape_functions_are_the_shap_values():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"x": rng.normal(size=300), "kind": rng.choice(list("abc"), 300), "flat": 1})
