@@ -72,7 +72,8 @@ def least_log_losses(model: Model, data: Dataset, census: Census, first: int) ->
 def swings(outputs: np.ndarray, leaf_weights: np.ndarray, leaf_start: np.ndarray) -> np.ndarray:
     """Return how far each learner moves a row's votes from the mean row's, as a root mean square."""
     first, sizes = leaf_start[:-1], np.diff(leaf_start)
-    share = leaf_weights / np.repeat(np.add.reduceat(leaf_weights, first), sizes)
+    totals = np.maximum(np.add.reduceat(leaf_weights, first), 1e-300)  # a draw may be empty
+    share = leaf_weights / np.repeat(totals, sizes)
     centred = outputs - np.repeat(np.add.reduceat(outputs * share[:, None], first), sizes, axis=0)
     return np.sqrt(np.add.reduceat(share * np.ptp(centred, axis=1) ** 2, first))
 

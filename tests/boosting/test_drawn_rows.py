@@ -79,6 +79,7 @@ def test_the_draw_is_by_weight_and_unbiased(use_backend, monkeypatch):
 
 
 @every_algorithm
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_draw_may_be_empty(backend, algorithm):
     X, y = problem(algorithm, n_classes=2)
     y = y > np.quantile(y, 0.3) if algorithm == "R2" else y * (np.arange(len(y)) % 3 > 0)
