@@ -42,7 +42,7 @@ class RowOrder:
     def stored(self, values: np.ndarray) -> Array:
         """Return per-row `values` (rows on the last axis) in stored order, where `position` is."""
         xp = namespace_of(self.position)
-        # Rows that are left out land in a spare last place.
-        result = xp.empty((*values.shape[:-1], self.n_rows + 1), dtype=values.dtype)
-        result[..., self.position] = xp.asarray(values)
-        return result[..., :-1]
+        kept = slice(None) if self.n_rows == len(self.position) else self.position >= 0
+        result = xp.empty((*values.shape[:-1], self.n_rows), dtype=values.dtype)
+        result[..., self.position[kept]] = xp.asarray(values)[..., kept]
+        return result
