@@ -95,14 +95,14 @@ def speed(settings: Settings, name: str) -> Iterator[Row]:
 def large_pictures(settings: Settings) -> Iterator[Row]:
     ours, scene = detector(stock_path("frontalface_default")), pictures(settings, "faces_test")[3]
     ours.detect(scene)
-    for megapixels in (0.5, 5, 50):
+    for megapixels, most in (0.5, None), (5, 16), (50, 16):  # the threads' own space outweighs the first
         side = int((megapixels * 1e6 * settings.scale) ** 0.5)
         picture = np.pad(scene, (0, side), mode="wrap")[:side, :side].copy()
         start = memory.reset_peak()
         seconds, (boxes, _) = clock(partial(ours.detect, picture), settings)
         timing = Timing("gpuboost", seconds=[seconds], peak_bytes=memory.peak_since(start))
         each = timing.peak_bytes and timing.peak_bytes / picture.size
-        yield Row(each, " B/pixel", None, 16, f"{megapixels} Mpx", f"{len(boxes):,} boxes", [timing])
+        yield Row(each, " B/pixel", None, most, f"{megapixels} Mpx", f"{len(boxes):,} boxes", [timing])
 
 
 def training(

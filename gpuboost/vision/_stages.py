@@ -79,7 +79,7 @@ class StageTrainer:
             bars = np.quantile(sums[:, : len(positives)], 1 - self.hit_rate, axis=1, method="lower")
             passes = sums >= bars[:, None]
             is_enough = passes[:, len(positives) :].mean(axis=1) <= self.false_alarm_rate
-            if is_enough.any() or len(sums) < guess:
+            if is_enough.any() or len(sums) < guess or guess >= self.max_stumps:
                 break
             guess *= 2
         last = int(is_enough.argmax()) if is_enough.any() else len(sums) - 1
