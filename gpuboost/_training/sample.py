@@ -11,6 +11,9 @@ import numpy as np
 
 from gpuboost._inputs.table import SparseTable
 
+# Whole weights count repeated rows only if some row is this rare. Survey weights are whole, and all large.
+LARGEST_LEAST_COUNT = 9.5
+
 
 class Dataset(Protocol):
     """One sample, or several that live apart."""
@@ -73,17 +76,17 @@ class Size(NamedTuple):
     n_rows: int
     n_entries: int
     largest_weight: float
-    n_repeats: float  # NaN unless all the sample weights are whole numbers
+    n_repeats: float  # NaN unless the sample weights are counts
 
 
 def size_of(data: Dataset) -> Size:
-    n_rows, n_entries, weights, n_repeats = zip(*data.map(_size), strict=True)
-    return Size(sum(n_rows), sum(n_entries), max(weights), sum(n_repeats))
+    n_rows, n_entries, weights, n_repeats, least = zip(*data.map(_size), strict=True)
+    are_counts = min(least) <= LARGEST_LEAST_COUNT
+    return Size(sum(n_rows), sum(n_entries), max(weights), sum(n_repeats) if are_counts else np.nan)
 
 
-def _size(sample: Sample) -> Size:
+def _size(sample: Sample) -> tuple:
     largest = 1.0 if sample.weight is None else float(sample.row_weights.max())
-    n_repeats = (
-        np.nan if sample.repeats is None else np.minimum(sample.repeats, 1e18) @ (sample.row_weights > 0)
-    )
-    return Size(sample.n_rows, sample.n_entries, largest, float(n_repeats))
+    repeats = np.array([np.nan]) if sample.repeats is None else sample.repeats[sample.row_weights > 0]
+    n_repeats, least = float(np.minimum(repeats, 1e18).sum()), repeats.min(initial=np.inf)
+    return sample.n_rows, sample.n_entries, largest, n_repeats, least

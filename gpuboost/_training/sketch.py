@@ -11,7 +11,7 @@ from gpuboost._arrays import to_host
 from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.model import Model, leaning
 from gpuboost._layout.runs import places_in_runs
-from gpuboost._training.sample import Dataset, Sample
+from gpuboost._training.sample import LARGEST_LEAST_COUNT, Dataset, Sample
 
 _FEW_ROWS, _SKETCHED_ROWS, _MOST_RANKED_ROWS = 1000, 512, 100_000
 _MOST_SKETCHED_VOTES, _MOST_RANKED_VOTES = 1 << 15, 1 << 22
@@ -65,7 +65,7 @@ def census_of(data: Dataset, n_classes: int, weight_unit: float) -> Census:
     """Whole weights, the least under 10, count rows. Any others are worth Kish's effective number."""
     counts, totals, squares, least, are_whole = zip(*data.map(_count, n_classes, weight_unit), strict=True)
     total = float(np.sum(totals))
-    are_counts = all(are_whole) and min(least) * weight_unit < 9.5
+    are_counts = all(are_whole) and min(least) * weight_unit <= LARGEST_LEAST_COUNT
     n_counted = total * weight_unit if are_counts else total**2 / (sum(squares) or 1.0)
     return Census(np.sum(counts, axis=0), np.sum(totals, axis=0), max(n_counted, 1.0))
 

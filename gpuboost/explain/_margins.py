@@ -36,7 +36,11 @@ def margins(model: Any, X: Any, y: Any) -> np.ndarray:
     fitted, table = read_rows(model, X)
     sample = read_sample(table, classes_of(fitted, "margins"), y, None)
     largest = fitted.weights @ fitted.rounds["spread"]
-    return _margins(fitted.votes(table), sample.target, largest)
+
+    def of_block(xp: Any, rows: slice, runs: Iterator[Any]) -> np.ndarray:
+        return _margins(next(runs)[:, 0, :].T, sample.target[rows], largest)
+
+    return np.concatenate(fitted.map_stages(table, len(fitted) - 1, of_block))
 
 
 def staged_margins(model: Any, X: Any, y: Any) -> Iterator[np.ndarray]:

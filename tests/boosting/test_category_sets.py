@@ -153,3 +153,14 @@ def test_drawn_rows_pool_the_same_categories_after_a_warm_start(backend, algorit
     model = booster(algorithm, n_estimators=4, warm_start=True, **settings).fit(X, y)
     model.set_params(n_estimators=10).fit(X, y)
     assert_same_model(model, booster(algorithm, n_estimators=10, **settings).fit(X, y), X)
+
+
+def test_whole_survey_weights_are_no_evidence_for_a_category():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=3000), rng.integers(500, size=3000)])
+    y, weight = X[:, 0] + rng.logistic(size=3000) > 0, rng.integers(500, 1500, size=3000)
+    whole, scaled = (
+        AdaBoostClassifier(categorical_features=[1]).fit(X, y, each) for each in (weight, weight / 1024)
+    )
+    assert whole.feature_importances_[1] < 0.1
+    np.testing.assert_allclose(whole.decision_function(X), scaled.decision_function(X))
