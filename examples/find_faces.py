@@ -26,9 +26,8 @@ def main(path="faces_found.png", n_stages=20, n_windows=2000):
 
     photograph = data.astronaut()
     boxes, scores = detector.detect(photograph, min_size=50)
-    sure = scores > 0.75 * scores.max(initial=0)
-    plot.detections(photograph, boxes[sure], scores[sure]).figure.savefig(path)
-    print(f"{sure.sum()} of {len(boxes)} boxes are drawn in {path}")
+    plot.detections(photograph, boxes[:1], scores[:1]).figure.savefig(path)
+    print(f"The surest of {len(boxes)} boxes is drawn in {path}")
     return boxes
 
 

@@ -66,6 +66,8 @@ class Cascade:
         own, size = places_in_runs(self.n_nodes)[:, None], np.repeat(self.n_nodes, self.n_nodes)[:, None]
         is_later = (own < self.children) & (self.children < size)
         _expect(((self.children == 0) | is_later).all(), "children to follow their parent within its tree")
+        linked = (self.children + np.arange(len(own))[:, None] - own)[self.children > 0]
+        _expect(np.array_equal(np.sort(linked), np.flatnonzero(own)), "one parent for each node but a root")
         _, rows, columns = self._corners()
         is_inside = (rows >= 0) & (rows <= self.height) & (columns >= 0) & (columns <= self.width)
         _expect(is_inside.all() and (self.boxes >= 0).all(), "every rectangle to lie within the window")

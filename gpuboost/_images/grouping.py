@@ -20,8 +20,6 @@ def group(boxes: np.ndarray, scores: np.ndarray, min_neighbors: int) -> tuple[np
     """Return the mean box and the soft maximum score of each group of over `min_neighbors` boxes."""
     if not min_neighbors or not len(boxes):
         return boxes, scores
-    order = np.argsort(boxes[:, 0], kind="stable")
-    boxes, scores = boxes[order], scores[order]
     labels = _link(boxes)
     counts = np.bincount(labels)
     totals = np.stack([np.bincount(labels, values) for values in boxes.T], axis=1).astype(np.float32)
@@ -35,12 +33,19 @@ def group(boxes: np.ndarray, scores: np.ndarray, min_neighbors: int) -> tuple[np
 
 
 def _link(boxes: np.ndarray) -> np.ndarray:
-    """Return the connected components of boxes whose edges are all close. They are sorted by x."""
+    """Return the connected components of boxes whose edges are all close."""
     x, y, width, height = np.ascontiguousarray(boxes.T)
     # Widths and heights grow together, so the smaller of both belong to one box.
     reach = (_TOLERANCE * (width + height) * 0.5).astype(np.int64)
     labels = np.arange(len(boxes))
-    for one, other in _pairs(labels + 1, np.searchsorted(x, x + reach, side="right")):
+    # Boxes are sorted by band of rows and then by x, and each looks right in the bands that it reaches.
+    band_height, span = int(np.median(reach)) + 1, (x + reach).max() + 1
+    order = np.argsort(keys := y // band_height * span + x)
+    top = (y - reach) // band_height
+    owner = np.repeat(labels, n_bands := (y + reach) // band_height - top + 1)
+    start = (top[owner] + places_in_runs(n_bands)) * span + x[owner]
+    for look, place in _pairs(*np.searchsorted(keys[order], [start, start + reach[owner] + 1])):
+        one, other = owner[look], order[place]
         near = np.flatnonzero(np.abs(y[one] - y[other]) <= reach[one])
         one, other = one[near], other[near]
         gap = np.max([np.abs(edge[one] - edge[other]) for edge in (x, y, x + width, y + height)], axis=0)

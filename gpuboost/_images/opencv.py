@@ -31,6 +31,8 @@ def read_cascade(path: Path) -> Cascade:
             cascade = _read_new(root) if root.find("size") is None else _read_old(root)
         if not len(cascade):
             raise ValueError("expected at least one stage")
+        if root.find("stageNum") is not None and _numbers(root, "stageNum", 1, int) != [len(cascade)]:
+            raise ValueError(f"its stageNum does not match its {len(cascade)} stages")
     except (ParseError, ValueError, OverflowError, LookupError) as error:
         raise ValueError(f"{path} is damaged, or is not a cascade that can be run: {error}.") from error
     return cascade
@@ -75,7 +77,7 @@ def _read_old(root: Element) -> Cascade:
             sides = [
                 (0, *_numbers(node, f"{side}_val", 1))
                 if node.find(f"{side}_node") is None
-                else (*_numbers(node, f"{side}_node", 1, int), 0)
+                else (_numbers(node, f"{side}_node", 1, int)[0] or -1, 0)  # the root is no child
                 for side in ("left", "right")
             ]
             columns["children"].append([child for child, _ in sides])

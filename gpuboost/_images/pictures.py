@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gpuboost._arrays import Array, namespace_of, on_device_of
+from gpuboost._arrays import Array, namespace_of, on_device_of, to_host
 from gpuboost._inputs.tensors import as_array
 from gpuboost._layout.scan import LEAST_DEVIATION
 
@@ -23,6 +25,21 @@ def is_list_of_pictures(given: Any) -> bool:
     )
 
 
+def read_windows(given: Any, name: str) -> np.ndarray:
+    """Return grey windows of one size. Listed ones share their white only with those of their dtype."""
+    if not isinstance(given, list | tuple | Iterator):
+        return to_host(read_grey(given, name, n_axes=3))
+    parts, alike = [to_host(_as_pixels(each)) for each in given], defaultdict(list)
+    if len(sizes := {part.shape[:2] for part in parts}) != 1:
+        raise ValueError(f"{name} must be windows, and not of different shapes; got {sorted(sizes)[:3]}.")
+    for index, part in enumerate(parts):
+        alike[part.dtype, part.shape].append(index)
+    windows = np.empty((len(parts), *sizes.pop()), np.uint8)
+    for indices in alike.values():
+        windows[indices] = read_grey(np.stack([parts[index] for index in indices]), name, n_axes=3)
+    return windows
+
+
 def read_grey(given: Any, name: str, n_axes: int = 2) -> Array:
     pixels = read_picture(given, name, n_axes)
     xp = namespace_of(pixels)
@@ -37,9 +54,7 @@ def read_picture(given: Any, name: str, n_axes: int = 2) -> Array:
     """Return uint8 pixels on the device where they are: grey, or with a further axis for RGB."""
     if isinstance(given, list | tuple) and len(shapes := {np.shape(item) for item in given}) > 1:
         raise ValueError(f"{name} has parts of different shapes, {sorted(shapes)[:3]}; resize them to one.")
-    if getattr(given, "mode", None) in ("P", "PA", "CMYK", "YCbCr", "HSV", "LAB"):  # Pillow's
-        given = given.convert("RGB")
-    pixels = as_array(given)
+    pixels = _as_pixels(given)
     if pixels.dtype.kind not in "biuf" or isinstance(pixels, np.ma.MaskedArray):
         raise ValueError(f"{name} must be an array of real, unmasked pixels; got {given!r:.60}.")
     if pixels.ndim != n_axes and (pixels.ndim != n_axes + 1 or not 1 <= pixels.shape[-1] <= 4):
@@ -60,6 +75,11 @@ def read_picture(given: Any, name: str, n_axes: int = 2) -> Array:
         return pixels if pixels.dtype == np.uint8 else _to_bytes(pixels, name)
 
 
+def _as_pixels(given: Any) -> Array:
+    is_coded = getattr(given, "mode", None) in ("P", "PA", "CMYK", "YCbCr", "HSV", "LAB")  # Pillow's
+    return as_array(given.convert("RGB") if is_coded else given)
+
+
 def _to_bytes(pixels: Array, name: str) -> Array:
     """Take white to be the first of its usual values that no pixel exceeds."""
     xp, kind = namespace_of(pixels), pixels.dtype.kind
@@ -68,8 +88,9 @@ def _to_bytes(pixels: Array, name: str) -> Array:
         raise ValueError(f"{name} has NaN or infinite pixels; fill them in.")
     whites, slack = {"b": ([1], 0), "f": ([1, 255], _OVERSHOOT)}.get(kind, ([255, 65535], 0))
     white = next((white for white in whites if -slack * white <= low and high <= (1 + slack) * white), None)
-    # Too dark to hold anything at the second white, as 12 bits in 16 are: that was not the scale.
-    if white is None or (white != whites[0] and low < high <= white * 2 * LEAST_DEVIATION / 255):
+    # So dark a picture may have another scale, as 14 bits in 16 have, unless it holds whole grey levels.
+    is_dark = white != whites[0] and low < high <= (2 * LEAST_DEVIATION if kind == "f" else 1 << 14)
+    if white is None or (is_dark and (pixels % (white // 255)).any()):
         raise ValueError(
             f"{name} has {pixels.dtype} pixels from {low:g} to {high:g}, so it is unclear what is white. "
             "Scale them to uint8, or to floats from 0 to 1."

@@ -20,7 +20,7 @@ from gpuboost._base import BaseAdaBoost
 from gpuboost._images.cascade import SIDES
 from gpuboost._images.grouping import group
 from gpuboost._images.opencv import cascade_xml, read_cascade
-from gpuboost._images.pictures import is_list_of_pictures, read_grey
+from gpuboost._images.pictures import is_list_of_pictures, read_grey, read_windows
 from gpuboost._images.pyramid import Pyramid, scale_factors
 from gpuboost._images.window import Window
 from gpuboost._saving.container import pack, write_atomically
@@ -141,13 +141,15 @@ class CascadeDetector(BaseEstimator):
         backgrounds : iterable of pictures
             Of any sizes, and without the object.
         """
-        windows = to_host(read_grey(positives, "positives", n_axes=3))
-        if not len(windows) or not all(side in SIDES for side in windows.shape[1:]):
+        windows = read_windows(positives, "positives")
+        # Narrower ones cannot be told from the rows of one colour picture.
+        if not len(windows) or not all(side in SIDES[2:] for side in windows.shape[1:]):
             raise ValueError(
-                f"positives must be one or more windows of 3 to 256 pixels a side (24 is usual); "
+                f"positives must be one or more windows of 5 to 256 pixels a side (24 is usual); "
                 f"got shape {windows.shape}."
             )
-        if getattr(backgrounds, "ndim", 3) < 3 or isinstance(backgrounds, str | PathLike):
+        shape = getattr(backgrounds, "shape", (5, 5, 5))
+        if len(shape) < 3 or shape[2] < 5 or isinstance(backgrounds, str | PathLike):
             raise ValueError("backgrounds must be a list of pictures; for one, pass [picture].")
         pictures = [to_host(read_grey(each, f"backgrounds[{i}]")) for i, each in enumerate(backgrounds)]
         window = Window.of(windows.shape[1:], False, None)
@@ -310,4 +312,4 @@ def _read_size(size: Any, name: str, default: float) -> tuple[float, float]:
     if sides.shape not in ((), (2,)) or sides.dtype.kind not in "iuf" or not (sides >= 0).all():
         raise ValueError(f"{name} must be a number or (width, height), and not negative; got {size!r}.")
     width, height = np.broadcast_to(sides, 2).tolist()
-    return height or default, width or default
+    return (height, width) if default == 0 or (height and width) else (default, default)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -65,8 +66,12 @@ def grow(
     """Yield the cascade after each stage, as if interrupted there, and last with its reason to stop."""
     height, width = positives.shape[1:]
     fitted = Fitted(Cascade.of(height, width), CascadeStop.INTERRUPTED, {name: [] for name in HISTORY})
+    n_given = len(positives)
     if not len(positives := with_contrast(positives)):
         raise ValueError(f"Every positive is too flat to be found: {_flatness()}")
+    if len(positives) < 0.95 * n_given:
+        message = f"{n_given - len(positives)} of {n_given} positives are too flat to be found: {_flatness()}"
+        warnings.warn(message, stacklevel=4)
     copies = jittered(positives[rng.permutation(n_jittered) % len(positives)], rng)
     positives = with_contrast(np.concatenate([positives, copies]))
     miner, negatives = Miner(backgrounds, (height, width), rng), positives[:0]

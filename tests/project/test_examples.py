@@ -17,7 +17,7 @@ def test_faces(capsys):
 
 def test_find_faces(tmp_path):
     boxes = run("find_faces", path=tmp_path / "found.png", n_stages=8, n_windows=400)
-    assert (abs(boxes - [175, 70, 95, 95]).max(axis=1) < 30).any()
+    assert abs(boxes[0] - [175, 70, 95, 95]).max() < 30
     assert (tmp_path / "found.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -59,6 +59,7 @@ def test_saving_and_pickling_keep_the_results(kind, path):
         (r"<_>\d+ ", "<_>13 ", "within the window"),
         (r"<_>\d+ ", "<_>0 ", "within the window"),  # a tilted rectangle reaches to the left
         (r"<_>\d+ ", "<_>4294967298 ", "damaged"),
+        (r"<stageNum>\d+", "<stageNum>77", "stageNum does not match"),
         (r"<width>\d+", "<width>100000", "3 to 256"),
         (r"<height>\d+</height>", "", "expected <height>"),
         (r"\?>", '?><!DOCTYPE a [<!ENTITY b "c">]>', "DTDForbidden"),
@@ -93,3 +94,21 @@ def test_a_model_file_with_a_wrong_index_is_refused(path, name):
     path.write_bytes(pack(content))
     with pytest.raises(ValueError, match="damaged"):
         gpuboost.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("frontalface_alt2", r"<internalNodes>\s*0 1 ", "<internalNodes>1 1 ", "one parent"),
+        (
+            "license_plate_rus_16stages",
+            r"<left_val>[^<]*</left_val>",
+            "<left_node>0</left_node>",
+            "to follow",
+        ),
+    ],
+)
+def test_links_that_make_no_tree_are_refused(path, name, old, new, message):
+    path.write_text(re.sub(old, new, Path(stock(name)).read_text(), count=1))
+    with pytest.raises(ValueError, match=message):
+        CascadeDetector.from_opencv(path)

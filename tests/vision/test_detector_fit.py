@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from cascades import clutter, opencv_boxes, rows, spots
+from PIL import Image
 from sklearn.exceptions import NotFittedError
 
 from gpuboost import backends, plot
@@ -123,7 +124,7 @@ def test_progress_is_shown(capsys):
     [
         ({"positives": SPOTS[0]}, "n, height, width"),
         ({"positives": SPOTS[:0]}, "one or more windows"),
-        ({"positives": SPOTS[:, :2]}, "3 to 256"),
+        ({"positives": SPOTS[:, :2]}, "5 to 256"),
         ({"positives": [SPOTS[0], SPOTS[1, 1:]]}, "different shapes"),
         ({"positives": SPOTS // 20}, "positive is too flat"),
         ({"backgrounds": BACKGROUNDS[0]}, "list of pictures"),
@@ -158,3 +159,29 @@ def test_boxes_are_drawn_where_they_are():
     np.testing.assert_array_equal(ax.images[0].get_array(), BACKGROUNDS[0])
     with pytest.raises(ValueError, match="boxes must have shape"):
         plot.detections(BACKGROUNDS[0], [3, 5, 20, 10])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda index, each: each / 255 if index % 2 else each,
+        lambda index, each: np.dstack([each] * 3) if index % 2 else each.astype(np.uint16) * 257,
+        lambda index, each: Image.fromarray(np.dstack([each] * 3)).quantize(),
+    ],
+)
+def test_listed_positives_may_differ_in_form(fitted, form, tmp_path):
+    positives = (form(index, each) for index, each in enumerate(SPOTS))
+    assert xml_of(fit(positives), tmp_path) == xml_of(fitted, tmp_path)
+
+
+def test_flat_positives_are_counted():
+    with pytest.warns(UserWarning, match=f"20 of {len(SPOTS) + 20} positives are too flat"):
+        fit(np.concatenate([SPOTS, SPOTS[:20] // 50]), n_stages=1)
+
+
+def test_one_colour_picture_is_not_taken_for_many():
+    picture = np.dstack([BACKGROUNDS[0]] * 3)
+    with pytest.raises(ValueError, match="5 to 256"):
+        fit(picture)
+    with pytest.raises(ValueError, match=r"pass \[picture\]"):
+        fit(backgrounds=picture)

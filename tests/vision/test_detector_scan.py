@@ -183,3 +183,29 @@ def test_a_scan_needs_less_memory_than_an_integral_image(faces):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * picture.size
+
+
+@pytest.mark.parametrize("scale", [np.float32(1), np.uint16(257)])
+def test_a_dark_frame_of_whole_levels_is_empty(faces, scale):
+    assert faces.detect(portrait() // 25 * scale)[0].shape == (0, 4)
+
+
+@pytest.mark.parametrize("scale", [32, 64])
+def test_13_and_14_bits_are_refused(faces, scale):
+    with pytest.raises(ValueError, match="unclear what is white"):
+        faces.detect(portrait() * np.uint16(scale))
+
+
+def test_a_zero_side_lifts_the_whole_largest_size(faces):
+    assert rows(faces.detect(portrait(), max_size=(0, 40))[0]) == rows(faces.detect(portrait())[0])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_many_boxes_are_grouped_as_opencv_does(seed):
+    rng = np.random.default_rng(seed)
+    boxes = np.hstack(
+        [rng.integers(0, 300, (4000, 2)), np.tile(rng.choice([20, 22, 24, 45, 110], (4000, 1)), 2)]
+    )
+    assert rows(grouping.group(boxes, np.zeros(4000), 1)[0]) == rows(
+        cv2.groupRectangles(boxes.tolist(), 1, 0.2)[0]
+    )
