@@ -114,7 +114,7 @@ class StageTrainer:
 
         def fill(first: int) -> None:
             part = slice(first, first + _FEATURES_AT_ONCE)
-            values = sums[part].astype(np.float32)
+            values = sums[part].astype(np.float32, order="C")  # so that any device gives the same means
             values *= scales
             some = values[:, :: 1 + len(windows) // 500]
             reach = _DEVIATIONS * some.std(axis=1) + 1e-6
