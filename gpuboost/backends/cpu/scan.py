@@ -133,7 +133,7 @@ def _add_row(above: Array, below: Array, place: int, total: Any, squares: Any) -
 
 
 @_inlined
-def _every_other(bits: int) -> int:
+def _every_other(bits: int) -> Any:
     """Return the first, third, ... bit of each run of set bits."""
     even_starts = bits & ~(bits << 1) & _EVEN_BITS
     from_odd = bits & np.int64(_index(bits) + _index(even_starts))  # the carry clears the other runs
