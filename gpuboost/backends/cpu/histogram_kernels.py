@@ -88,6 +88,24 @@ def _sum_of_squares(
     return total
 
 
+@helper
+def _add_pairs(codes: Array, offsets: Array, entries: Array, count: int, sums: Array) -> None:
+    """Two rows at a time share the loads of `offsets`. An odd row is paired with one of no weight."""
+    rows, places, units = entries[0], entries[1], entries[2]
+    places[count], units[count] = places[max(count - 1, 0)], 0  # another plane may be another thread's
+    for e in range(0, count, 2):
+        row, plane, value = _row_of_panel(codes, rows, e), sums[uint64(places[e]) :], units[e]
+        row_2, plane_2, value_2 = (
+            _row_of_panel(codes, rows, e + 1),
+            sums[uint64(places[e + 1]) :],
+            units[e + 1],
+        )
+        for j in range(len(offsets)):
+            cell, cell_2 = uint64(offsets[j] + row[j]), uint64(offsets[j] + row_2[j])
+            plane[cell] += value
+            plane_2[cell_2] += value_2
+
+
 @kernel
 def add_by_lane(
     runs: Array, first_part: int, last_part: int, is_writer: bool,
@@ -139,11 +157,9 @@ def add_by_lane(
                         for j in range(len(listed)):
                             plane[listed[j]] += value
                 else:
-                    codes, offsets = panels[part], _offsets(cell_start, part, panels.shape[2])
-                    for e in range(count):
-                        row, plane, value = _row_of_panel(codes, rows, e), sums[uint64(places[e]) :], units[e]
-                        for j in range(len(offsets)):
-                            plane[uint64(offsets[j] + row[j])] += value
+                    _add_pairs(
+                        panels[part], _offsets(cell_start, part, panels.shape[2]), entries, count, sums
+                    )
             count = 0
 
 
