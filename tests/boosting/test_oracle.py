@@ -120,7 +120,7 @@ def case_of_many_categories(seed):
         y = np.digitize(y, [0, 1, 2][: 1 + seed % 4 % 3])
     weight = [None, rng.integers(1, 4, len(y)) * 1.0, rng.uniform(0.1, 2, len(y))][seed // 5]
     if seed in (5, 7):  # enough rows for each category of the first feature
-        weight *= 160
+        weight[1:] *= 160  # one rare row makes them counts
     return X, y, weight, algorithm, settings, run_oracle(X, y, weight, algorithm, settings)
 
 
