@@ -84,6 +84,7 @@ class CascadeDetector(BaseEstimator):
 
     Examples
     --------
+    >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> spots, picture = rng.integers(0, 99, (50, 9, 9)), rng.integers(0, 99, (40, 60))
     >>> spots[:, 3:6, 3:6] += 150

@@ -38,6 +38,8 @@ def drawn_texts(ax):
 def test_each_picture_goes_in_the_given_axes(fitted, name):
     ax = plt.subplots()[1]
     arguments = fitted[:1] if name in ("importances", "shape_functions") else fitted
+    if name == "detections":
+        arguments = np.eye(20), [[2, 3, 8, 8]], [1.0]
     assert getattr(plot, name)(*arguments, ax=ax) is ax
     assert ax.has_data() or all(panel.has_data() for panel in ax.child_axes or [ax])
     assert len(plt.get_fignums()) == 1
