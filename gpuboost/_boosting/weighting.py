@@ -34,9 +34,7 @@ WEIGHTINGS: dict[str, Weighting | None] = {"exponential": None, "logistic": _log
 def weights_at(xp: Namespace, weighting: Weighting, margins: Array) -> Array:
     """Return the weights at (n_lanes, n) margins. A weighting sees (n,), or per label (n, n_classes)."""
     given = margins[0, :] if margins.shape[0] == 1 else margins.T
-    if xp is np:
-        given.flags.writeable = False
-    elif weighting not in WEIGHTINGS.values():  # CuPy has no read-only arrays
+    if weighting not in WEIGHTINGS.values():  # a user's function may write into it
         given = xp.asarray(given, copy=True)
     weights = weighting(xp, given)
     if (shape := getattr(weights, "shape", None)) != given.shape:

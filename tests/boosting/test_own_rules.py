@@ -251,15 +251,14 @@ def test_a_model_keeps_its_own_copy_of_the_rule():
     assert_array_equal(list(model.staged_sample_weights(X, y)), before)
 
 
-@pytest.mark.gpu
-def test_a_weighting_cannot_spoil_the_margins_on_a_gpu():
+def test_a_weighting_cannot_spoil_the_margins(backend):
     def in_place(xp, margins):
         margins *= -1
         return xp.exp(margins)
 
     X, y = problem("MH")
     assert_same_model(
-        AdaBoostClassifier(weighting=in_place, device="cuda", n_estimators=4).fit(X, y),
+        AdaBoostClassifier(weighting=in_place, n_estimators=4).fit(X, y),
         booster("MH", n_estimators=4).fit(X, y),
         X,
     )
