@@ -18,6 +18,7 @@ Namespace: TypeAlias = Any  # that library's functions, by convention `xp`
 
 _NUMPY_TYPES = np.ndarray, np.generic
 _ON_HOST = nullcontext()
+_LONG_ROW = 1 << 14
 
 
 def namespace_of(array: Array) -> Namespace:
@@ -121,6 +122,21 @@ def first_true(xp: Namespace, mask: Array) -> Array:
     """Return the index of the first True in each row; the standard's argmax takes only numbers."""
     if xp is np:
         return mask.argmax(1)
-    numbers = mask.view(xp.int8) if hasattr(mask, "view") else xp.astype(mask, xp.int8)
-    # Given an axis, CuPy searches each row with a single block of threads.
-    return xp.reshape(xp.argmax(numbers, axis=None if mask.shape[0] == 1 else 1), (-1,))
+    return of_each_row(
+        xp, xp.argmax, mask.view(xp.int8) if hasattr(mask, "view") else xp.astype(mask, xp.int8)
+    )
+
+
+def of_each_row(xp: Namespace, reduction: Callable[..., Array], matrix: Array) -> Array:
+    """Given an axis, CuPy reduces each row with one block of threads; so a few long rows go one by one."""
+    n_rows, length = matrix.shape
+    if not hasattr(xp, "fuse") or (n_rows != 1 and length < _LONG_ROW * n_rows) or not n_rows:
+        return reduction(matrix, axis=1)
+    results = [reduction(row)[None] for row in matrix]
+    return results[0] if n_rows == 1 else xp.concat(results)
+
+
+def running_sum(values: Array) -> Array:
+    """Return the cumulative sum of a vector. The standard's function names an axis, which slows CuPy."""
+    xp = namespace_of(values)
+    return values.cumsum() if hasattr(xp, "fuse") else xp.cumulative_sum(values)

@@ -114,7 +114,8 @@ def assemble(parts: Iterable[Edges], is_categorical: np.ndarray) -> Bins:
     in_order = np.argsort(features)
     n_values = counts[in_order]
     n_bins = np.maximum(n_values, 1)  # a feature that is always missing is a constant
-    placed = np.full(n_bins.sum(), np.inf)
-    placed[np.repeat(starts_of(n_bins)[features], counts) + places_in_runs(counts)] = edges
+    if (np.diff(features) < 0).any() or not counts.all():
+        edges, given = np.full(n_bins.sum(), np.inf), edges
+        edges[np.repeat(starts_of(n_bins)[features], counts) + places_in_runs(counts)] = given
     missing = has_missing[in_order].astype(np.int64) * (n_values > 0)
-    return Bins(placed, n_bins, missing, is_categorical)
+    return Bins(edges, n_bins, missing, is_categorical)

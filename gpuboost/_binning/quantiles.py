@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import sys
 
 import numpy as np
 
-from gpuboost._arrays import Array, namespace_of, to_host
+from gpuboost._arrays import Array, Namespace, elementwise, namespace_of, running_sum, to_host
 from gpuboost._layout.distinct import Distinct
-from gpuboost._layout.runs import places_in_runs, starts_of
+from gpuboost._layout.runs import repeated, starts_of
 
 _MOST_CUTS = 64
 _LARGEST = sys.float_info.max
@@ -21,38 +22,51 @@ def whole_mass(n_features: int) -> int:
     return 2**61 // n_features
 
 
-def quantile_places(distinct: Distinct, limit: np.ndarray, mass: int) -> np.ndarray:
-    """Return the places in `distinct.values` that end a bin, at most `limit[f]` for feature f."""
-    starts, counts = distinct.starts, np.diff(distinct.starts)
-    ends_bin = np.repeat(counts <= limit, counts)
-    crowded = np.flatnonzero(counts > limit)
-    if len(crowded):
-        xp = namespace_of(distinct.values)
-        reached, bounds = _capped_running_mass(distinct, limit, mass)
-        n_cuts = limit[crowded] - 1
-        feature = np.repeat(crowded, n_cuts)
-        share = (places_in_runs(n_cuts) + 1) / limit[feature] - _NUDGE
-        targets = bounds[feature] + (share * (bounds[feature + 1] - bounds[feature])).astype(np.int64)
-        places = to_host(xp.searchsorted(reached, xp.asarray(targets))) - 1
-        ends_bin[np.clip(places, starts[feature], starts[feature + 1] - 2)] = True
-        ends_bin[starts[crowded + 1] - 1] = True
-    return np.flatnonzero(ends_bin)
+def quantile_places(distinct: Distinct, limit: np.ndarray, mass: int) -> tuple[Array, Array]:
+    """Return the places in `distinct.values` that end a bin, and the last place of each one's feature.
+
+    Feature f has `limit[f]` of them, or one for each value if those are fewer. Some may be equal.
+    """
+    xp, starts, counts = namespace_of(distinct.values), distinct.starts, np.diff(distinct.starts)
+    n_places = np.minimum(counts, limit)
+    numbers = xp.arange(int(n_places.sum()))
+    if (counts <= limit).all():
+        return numbers, repeated(xp, starts[1:] - 1, counts)
+    reached, bounds = _capped_running_mass(distinct, limit, mass)
+    of_feature = starts[:-1], starts[1:] - 1, starts_of(n_places)[:-1], n_places, bounds[:-1], np.diff(bounds)
+    first, last, offset, size, before, total = xp.unstack(repeated(xp, np.stack(of_feature), n_places))
+    rank = numbers - offset
+    found = xp.searchsorted(reached, _target(xp, rank, size, before, total))
+    return _place(xp, found, rank, size, first, last), last
+
+
+@elementwise
+def _target(xp: Namespace, rank: Array, size: Array, before: Array, total: Array) -> Array:
+    share = xp.astype(rank + 1, xp.float64) / xp.astype(size, xp.float64) - _NUDGE
+    return before + xp.astype(share * xp.astype(total, xp.float64), xp.int64)
+
+
+@elementwise
+def _place(xp: Namespace, found: Array, rank: Array, size: Array, first: Array, last: Array) -> Array:
+    quantile = xp.where(rank + 1 == size, last, xp.minimum(xp.maximum(found, first), last - 1))
+    return xp.where(first + size > last, first + rank, quantile)
 
 
 def _capped_running_mass(distinct: Distinct, limit: np.ndarray, mass: int) -> tuple[Array, np.ndarray]:
-    """Return the running sum of the mass, and its values where the features start.
+    """Return the running sum of the mass, and what it has reached before each feature and after the last.
 
     A common or heavy value needs one bin and must not use up the others. So its mass is cut to a bin's
     share, and cut again while that leaves it most of the mass.
     """
     xp, counts = namespace_of(distinct.values), np.diff(distinct.starts)
     totals, capped = np.full(len(counts), mass), distinct.mass
+    before = xp.asarray(np.maximum(distinct.starts - 1, 0))
     for _ in range(_MOST_CUTS):
         caps = totals // limit + 1
         is_uniform = (caps == caps[0]).all()
-        capped = xp.minimum(capped, int(caps[0]) if is_uniform else xp.asarray(np.repeat(caps, counts)))
-        reached = xp.cumulative_sum(capped, include_initial=True)
-        bounds = to_host(xp.take(reached, xp.asarray(distinct.starts)))
+        capped = xp.minimum(capped, int(caps[0]) if is_uniform else repeated(xp, caps, counts))
+        reached = running_sum(capped)
+        bounds = to_host(xp.take(reached, before)) * (distinct.starts > 0)
         has_shrunk = (2 * np.diff(bounds) < totals) & (counts > limit)
         if not has_shrunk.any():
             break
@@ -64,19 +78,30 @@ def choose_edges(
     distinct: Distinct, limit: np.ndarray, mass: int, is_categorical: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each feature's number of bins, 0 if it has no values, and all their edges."""
-    xp = namespace_of(distinct.values)
-    places = quantile_places(distinct, limit, mass)
-    n_bins = np.diff(np.searchsorted(places, distinct.starts))
+    xp, n_bins = namespace_of(distinct.values), np.minimum(np.diff(distinct.starts), limit)
+    places, last = quantile_places(distinct, limit, mass)
     below, above = (
-        to_host(xp.take(distinct.values, xp.asarray(at))).astype(np.float64, copy=False)
-        for at in (places, np.minimum(places + 1, distinct.starts[-1] - 1))
+        xp.astype(xp.take(distinct.values, at), xp.float64, copy=False)
+        for at in (places, _next(xp, places, last))
     )
-    edges = _midpoints(below, above)
-    edges[starts_of(n_bins)[1:][n_bins > 0] - 1] = np.inf
-    return n_bins, np.where(np.repeat(is_categorical, n_bins), below, edges)
+    edges = to_host(_edge(xp, below, above, places, last))
+    if is_categorical.any():
+        edges = np.where(np.repeat(is_categorical, n_bins), to_host(below), edges)
+    starts, repeats = starts_of(n_bins), np.flatnonzero(edges[1:] == edges[:-1]) + 1
+    repeats = repeats[starts[np.searchsorted(starts, repeats)] != repeats]  # within a feature
+    return n_bins - np.diff(np.searchsorted(repeats, starts)), np.delete(edges, repeats) if len(
+        repeats
+    ) else edges
 
 
-def _midpoints(below: np.ndarray, above: np.ndarray) -> np.ndarray:
-    middle = below.clip(-_LARGEST, _LARGEST) / 2 + above.clip(-_LARGEST, _LARGEST) / 2
+@elementwise
+def _next(xp: Namespace, place: Array, last: Array) -> Array:
+    return xp.minimum(place + 1, last)
+
+
+@elementwise
+def _edge(xp: Namespace, below: Array, above: Array, place: Array, last: Array) -> Array:
+    """Return the midpoint, or infinity after a feature's last value."""
+    middle = xp.maximum(below, -_LARGEST) / 2 + xp.minimum(above, _LARGEST) / 2
     # Two neighbouring floats have nothing between them.
-    return np.where((below <= middle) & (middle < above), middle, below)
+    return xp.where(place == last, math.inf, xp.where((below <= middle) & (middle < above), middle, below))

@@ -47,7 +47,7 @@ def _thin(
 
     def thin(chosen: np.ndarray, distinct: Distinct, mass: int) -> _Values:
         limit = np.where(np.isin(chosen, list(binner.plan.categories)), MAX_BINS, most)
-        places = quantile_places(distinct, limit, mass)
+        places = np.unique(to_host(quantile_places(distinct, limit, mass)[0]))
         values, reached = to_host(distinct.values)[places], np.cumsum(to_host(distinct.mass))[places]
         feature = np.repeat(chosen, np.diff(distinct.starts))[places]
         return feature, values.astype(np.float64), np.diff(reached, prepend=0)
