@@ -20,10 +20,12 @@ FITS = {
     "mnist10": Fit(datasets.mnist10, Shape(200), target=3),
     "huge": Fit(datasets.huge, Shape(1000), target=3),
     "depth3": Fit(datasets.tall, Shape(100, depth=3), target=2),
+    "depth8": Fit(datasets.tall, Shape(50, depth=8), target=2),
     "mh": Fit(datasets.mnist10, Shape(100, algorithm="MH"), target=2),
     "r2": Fit(datasets.tall_regression, Shape(100, depth=3), target=2),
 }
 PREDICTIONS = {f"predict/{name}": predict.CASES[f"{name}/batch"] for name in ("stumps", "depth3")}
+PREDICTIONS["predict/depth3-huge"] = replace(PREDICTIONS["predict/depth3"], rows=10_000_000)
 
 
 def on_device(settings: Settings, source: Source) -> Dataset:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost._arrays import Array, to_host
+from gpuboost._arrays import Array, Namespace, elementwise, to_host
 from gpuboost._boosting.best_first import BestFirst
 from gpuboost._boosting.criteria import gains
 from gpuboost._boosting.draws import ROOT_PATH, FeatureDraws, RowDraws, child_paths
@@ -20,10 +20,11 @@ from gpuboost._boosting.rule import Leaves
 from gpuboost._boosting.split import Nodes, SplitSearch
 from gpuboost._boosting.weights import Weights, weigh
 
-_BATCH_CELLS = 1 << 21  # bounds the histograms of the nodes that are searched together
+_BATCH_CELLS = 1 << 21  # bounds the histograms of the nodes that a CPU searches together
 _KEPT_CELLS = 1 << 25  # bounds the histograms of a level that is kept for subtraction
 _BYTES_PER_LEAF_CHANNEL = 100  # of the arrays from which a rule and the model take a tree's votes
-_GPU_WHOLE_LEVELS = 5  # down to here a GPU searches every node, which is cheaper than asking which are live
+# Up to these limits a GPU searches every node, which is cheaper than asking which are live.
+_GPU_WHOLE_LEVELS, _GPU_CELLS_PER_ADDITION = 12, 32
 
 
 class Level(NamedTuple):
@@ -39,13 +40,29 @@ class GrownTree(NamedTuple):
     scale: Array  # (n_channels,): the weight of a unit when the tree was grown
 
 
+@elementwise
+def _halves(
+    xp: Namespace, left_rows: Array, right_rows: Array, is_right: Array, planes: Array, n_planes: int
+) -> tuple[Array, Array]:
+    """Return the plane in which each half is added up, or -1; and the plane that it has in its level."""
+    is_built = (left_rows <= right_rows) != is_right
+    return xp.where(is_built, planes, -1), xp.where(is_built, planes + n_planes, planes)
+
+
+@elementwise
+def _move(xp: Namespace, amount: Array, source: Array, target: Array) -> None:
+    source -= amount
+    target[...] = amount
+
+
 class TreeGrower:
     """Grows trees on the current weights, and leaves every row routed to its leaf."""
 
     def __init__(self, search: SplitSearch, weights: Weights, settings: TreeParameters, tree: Array) -> None:
         self.search, self.weights, self.settings = search, weights, settings
         self.xp, self.rows, self.bins = search.xp, weights.rows, search.bins
-        self._n_whole_levels = self._count_whole_levels()
+        self._is_right = self.xp.asarray([[[False]], [[True]]])
+        self._n_whole_levels, self._batch_cells = self._plan_levels()
         self.has_fixed_shapes = (
             self._n_whole_levels == settings.max_depth
             and len(search.feature_blocks(self.rows.n_channels)) <= 1
@@ -81,10 +98,13 @@ class TreeGrower:
     def _grow_whole_levels(self, histogram: Array) -> tuple[list[Level], Array, Array]:
         """Split every node of the top levels, in fixed shapes and with no wait for the device."""
         xp, planes = self.xp, self.weights.root_planes
-        totals, scale = histogram[:, 0][None, :], self._scale[None, :]
+        totals, scales = histogram[:, 0][None, :], self._scale[None, :]
+        if self._n_whole_levels > 1:
+            scales = xp.tile(scales, (1 << (self._n_whole_levels - 1), 1))
         levels: list[Level] = []
         while True:
             order = self._draws and self._draws.order(self._uploaded_paths[len(levels)])
+            scale = scales[: planes.shape[0], :]
             nodes = Nodes(planes, scale, weigh(xp, totals, scale), order)
             splits, totals = self.search.split(histogram, nodes, at_root=not (levels or self._row_draws))
             levels.append(Level(None, splits, totals))
@@ -92,29 +112,26 @@ class TreeGrower:
             if len(levels) == self._n_whole_levels:
                 return levels, totals, counts
             histogram, planes = self._child_histograms(histogram, planes, counts)
-            scale = xp.concat([scale, scale])
 
     def _child_histograms(self, histogram: Array, planes: Array, counts: Array) -> tuple[Array, Array]:
         """Add up the half of each parent's channel that has fewer rows, and subtract for the other."""
         xp, n_parents, n_planes = self.xp, planes.shape[0], histogram.shape[0]
         sizes = counts if counts.shape[1] == planes.shape[1] else xp.sum(counts, axis=1, keepdims=True)
-        left_is_smaller = sizes[:n_parents, :] <= sizes[n_parents:, :]
-        is_built = xp.concat([left_is_smaller, ~left_is_smaller])
-        parent_planes = xp.concat([planes, planes])
-        built = self.rows.histogram(xp.where(is_built, parent_planes, -1), n_planes)
+        halves = _halves(xp, sizes[:n_parents, :], sizes[n_parents:, :], self._is_right, planes, n_planes)
+        built_planes, planes = (xp.reshape(each, (2 * n_parents, -1)) for each in halves)
+        built = self.rows.histogram(built_planes, n_planes)
         children = self._level_histograms[: 2 * n_planes, :]  # its first half may be `histogram` itself
 
         def subtract(part: slice) -> None:
             if n_parents == 1:
                 children[part, :] = histogram[part, :]
-            children[part, :] -= built[part, :]
-            children[n_planes + part.start : n_planes + part.stop, :] = built[part, :]
+            _move(xp, built[part, :], children[part, :], children[n_planes:, :][part, :])
 
         step = max(1, 4 * self.search.backend.search_cells // self.bins.n_cells)
         self.search.backend.map(
             subtract, [slice(p, min(p + step, n_planes)) for p in range(0, n_planes, step)]
         )
-        return children, xp.where(is_built, parent_planes + n_planes, parent_planes)
+        return children, planes
 
     @cached_property
     def _level_histograms(self) -> Array:
@@ -141,7 +158,9 @@ class TreeGrower:
                 f"A tree of {len(totals) + len(live):,} leaves on so many classes needs",
                 "Lower max_depth, or set max_leaf_nodes.",
             )
-            batch_of = np.cumsum(np.count_nonzero(totals[live], axis=1)) * self.bins.n_cells // _BATCH_CELLS
+            batch_of = (
+                np.cumsum(np.count_nonzero(totals[live], axis=1)) * self.bins.n_cells // self._batch_cells
+            )
             batches = np.split(live, np.flatnonzero(np.diff(batch_of)) + 1)
             found = [self._search_batch(batch, totals, scale, paths) for batch in batches]
             splits, left = (np.concatenate(part) for part in zip(*found, strict=True))
@@ -218,15 +237,22 @@ class TreeGrower:
         widths = np.minimum(2 ** np.ceil(np.log2(n_present)).astype(np.int64), present.shape[1])
         return [(np.flatnonzero(widths == width), width) for width in np.unique(widths).tolist()]
 
-    def _count_whole_levels(self) -> int:
-        """Whole levels save passes over the rows, which pays while their histograms are the smaller."""
-        if self.settings.max_leaf_nodes:
-            return 1
-        root_cells = self.rows.n_channels * self.bins.n_cells
-        if self.search.backend.runs_ahead:
+    def _plan_levels(self) -> tuple[int, int]:
+        """Return the number of whole levels, and the cells that are searched together below them.
+
+        Whole levels save passes over the rows, which pays while their histograms are the smaller.
+        """
+        backend, root_cells = self.search.backend, self.rows.n_channels * self.bins.n_cells
+        if backend.runs_ahead:
             # The search takes a few times the memory of the histograms, and so does its graph.
-            most_cells, most_levels = self.search.backend.free_bytes() // 128, _GPU_WHOLE_LEVELS
+            most_cells = min(backend.free_bytes() // 128, backend.search_cells)
+            batch_cells, most_levels = max(most_cells, _BATCH_CELLS), _GPU_WHOLE_LEVELS
+            most_cells = min(
+                most_cells, max(_GPU_CELLS_PER_ADDITION * self.rows.n_additions, 16 * root_cells)
+            )
         else:
             n_additions = int(self.rows.n_additions * self.settings.drawn_share)
-            most_cells, most_levels = min(max(_KEPT_CELLS, 4 * root_cells), n_additions // 2), 8
-        return max(1, min(self.settings.max_depth, most_levels, (most_cells // root_cells).bit_length()))
+            most_cells = min(max(_KEPT_CELLS, 4 * root_cells), n_additions // 2)
+            batch_cells, most_levels = _BATCH_CELLS, 8
+        n_levels = min(self.settings.max_depth, most_levels, (most_cells // root_cells).bit_length())
+        return 1 if self.settings.max_leaf_nodes else max(1, n_levels), batch_cells

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
+from operator import add
 from typing import Any, Self
 
 import numpy as np
@@ -67,8 +68,10 @@ class R2(Rule):
 
     def labels_and_emphasis(self, target: np.ndarray, kept: np.ndarray | None) -> tuple[np.ndarray, Any]:
         # Beyond three standard deviations a row counts by its squared error, so a tail is not hidden.
-        emphasis = np.maximum(self.squares(target, kept) / self.variance - 8, 1) if self.variance else None
-        return np.zeros(len(target), np.uint8), emphasis
+        labels, emphasis = np.zeros(len(target), np.uint8), self.squares(target, kept)
+        emphasis /= self.variance or 1.0
+        emphasis -= 8
+        return labels, np.maximum(emphasis, 1, out=emphasis) if self.variance else None
 
     def row_state(self, targets: Callable[[], Array], weight: Array, exponents: Array) -> Array:
         scaled = self.scaled(targets())
@@ -83,17 +86,15 @@ class R2(Rule):
     def boost(self, weights: RowWeights, leaves: Leaves) -> Verdict:
         xp, rows = weights.xp, weights.rows
         if leaves.outputs is None:
-            units = xp.astype(leaves.totals, xp.float64)
-            means = xp.maximum(xp.minimum(units[:, 1] / xp.maximum(units[:, 0], 1.0), 1.0), -1.0)
+            means = _mean(xp, leaves.totals[:, 1], leaves.totals[:, 0])
         else:
             means = self.scaled(leaves.outputs[:, 0])
         worst = reduce(xp.maximum, rows.map(_store_residuals, means))
-        worst = xp.where(worst > self.rounding, worst, xp.inf)  # a perfect learner's losses are 0
-        error = sum(rows.map(_store_losses, self, worst)) / weights.total
+        error = (
+            reduce(add, rows.map(_store_losses, self, _loss_scale(xp, worst, self.rounding))) / weights.total
+        )
         weight, failed = against_chance(xp, error, self.learning_rate, 1)
-        step = xp.maximum(xp.minimum(weight, LARGEST_EXPONENT), 0.0)
-        most_growth = error + (1.0 - error) * xp.exp(-step)  # the exponential lies under its chord
-        squares = weights.multiply(_factors, step, most_growth)
+        squares = weights.multiply(_factors, *_step_and_most_growth(xp, weight, error))
         outputs = means[:, None] * self.radius + self.centre
         return Verdict(outputs, error, weight, failed, xp.ones_like(error), squares)
 
@@ -129,15 +130,35 @@ class R2(Rule):
         return 2 * first_losses()[1]
 
     def scaled(self, values: Array) -> Array:
-        return (values - self.centre) / (self.radius or 1.0)
+        values = values - self.centre
+        values /= self.radius or 1.0
+        return values
 
     def squares(self, target: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
-        return np.square(self.scaled(target if kept is None else np.where(kept, target, self.centre)))
+        scaled = self.scaled(target if kept is None else np.where(kept, target, self.centre))
+        return np.square(scaled, out=scaled)
 
     def row_losses(self, xp: Namespace, relative_residual: Array) -> Array:
         if self.loss == "square":
             return relative_residual * relative_residual
         return -xp.expm1(-relative_residual) if self.loss == "exponential" else relative_residual
+
+
+@elementwise
+def _mean(xp: Namespace, weighted_targets: Array, weight: Array) -> Array:
+    mean = xp.astype(weighted_targets, xp.float64) / xp.maximum(xp.astype(weight, xp.float64), 1.0)
+    return xp.maximum(xp.minimum(mean, 1.0), -1.0)
+
+
+@elementwise
+def _loss_scale(xp: Namespace, worst: Array, rounding: float) -> Array:
+    return 1 / xp.where(worst > rounding, worst, np.inf)  # a perfect learner's losses are 0
+
+
+@elementwise
+def _step_and_most_growth(xp: Namespace, weight: Array, error: Array) -> tuple[Array, Array]:
+    step = xp.maximum(xp.minimum(weight, LARGEST_EXPONENT), 0.0)
+    return step, error + (1.0 - error) * xp.exp(-step)  # the exponential lies under its chord
 
 
 def _exponents(losses: Array, weight: Array) -> Array:
@@ -159,7 +180,9 @@ def _describe(target: np.ndarray, weight: np.ndarray) -> tuple[float, ...]:
 
 
 def _sum_of_squares(target: np.ndarray, weight: np.ndarray, rule: R2) -> float:
-    return (weight * rule.squares(target, None if weight.all() else weight > 0)).sum()
+    squares = rule.squares(target, None if weight.all() else weight > 0)
+    squares *= weight
+    return squares.sum()
 
 
 def _store_residuals(xp: Namespace, block: Block, means: Array) -> Array:
@@ -173,8 +196,8 @@ def _write_distance(xp: Namespace, out: Array, values: Array, target: Array) -> 
     out[...] = xp.abs(values)
 
 
-def _store_losses(xp: Namespace, block: Block, rule: R2, worst: Array) -> Array:
-    return xp.sum(_write_losses(xp, rule.row_losses, block.state[LOSS, :], block.weights[0, :], 1 / worst))
+def _store_losses(xp: Namespace, block: Block, rule: R2, scale: Array) -> Array:
+    return xp.sum(_write_losses(xp, rule.row_losses, block.state[LOSS, :], block.weights[0, :], scale))
 
 
 @elementwise

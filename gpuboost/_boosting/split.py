@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost._arrays import Array, Namespace, elementwise, first_true, map_arrays
+from gpuboost._arrays import Array, Namespace, elementwise, first_true, map_arrays, of_each_row
 from gpuboost._boosting.criteria import TIE, Criterion
 from gpuboost._boosting.draws import NEVER_DRAWN
 from gpuboost._boosting.sets import CategorySets
@@ -37,9 +37,20 @@ def _is_tied(xp: Namespace, lowest_tied: Callable[[Array], Array], scores: Array
     return scores >= lowest_tied(best)
 
 
-@elementwise
 def _leaves_enough(xp: Namespace, left: Array, total: Array, least: float) -> Array:
     return (left > least) & (left < total * (1 - 1e-14) - least)
+
+
+@elementwise
+def _where_enough(xp: Namespace, scores: Array, left: Array, total: Array, least: float) -> Array:
+    return xp.where(_leaves_enough(xp, left, total, least), scores, _UNUSABLE)
+
+
+@elementwise
+def _if_worthwhile(
+    xp: Namespace, winner: Array, best: Array, least: float, is_mixed: Array, none: int
+) -> Array:
+    return xp.where((best > least) & is_mixed, winner, none)
 
 
 _ScoresOf = Callable[[tuple[int, int]], Array]  # of a run of features
@@ -107,18 +118,18 @@ class SplitSearch:
             limits = least_weight, least_rows, _UNUSABLE
             return self.cells.scores(histogram, *nodes, *features, terms, _leaves_enough, limits)
         left = self.cells.left_sums(histogram, nodes.planes, nodes.scale, *features)
-        total, masks, weight = nodes.total[:, :, None], [], None
+        total, sides, weight = nodes.total[:, :, None], [], None
         if counts_rows:
-            masks.append(_leaves_enough(xp, left[:, -1, :], total[:, -1, :], least_rows))
+            sides.append((left[:, -1, :], total[:, -1, :], least_rows))
             left, total = left[:, :-1, :], total[:, :-1, :]
         if checks_weight:
             weight = criterion.weight(xp, left)
-            masks.append(_leaves_enough(xp, weight, criterion.weight(xp, total), least_weight))
-        if nodes.draw_order is not None:
-            masks.append(self._order_of(nodes, features) <= 0)
+            sides.append((weight, criterion.weight(xp, total), least_weight))
         scores = criterion.score(xp, left, total, weight)
-        for usable in masks:
-            scores = xp.where(usable, scores, _UNUSABLE)
+        for side in sides:
+            scores = _where_enough(xp, scores, *side)
+        if nodes.draw_order is not None:
+            scores = xp.where(self._order_of(nodes, features) <= 0, scores, _UNUSABLE)
         return scores
 
     def _best_in_group(self, histogram: Array, nodes: Nodes, at_root: bool) -> Array:
@@ -129,10 +140,9 @@ class SplitSearch:
             best, winner = self._best_of(partial(self.scores, histogram, nodes, at_root=at_root), blocks)
             if at_root and self.min_samples_leaf == 1 and not self.min_leaf_weight:
                 return winner
-        worthwhile = best > (_UNUSABLE if at_root or criterion.least_gain is None else criterion.least_gain)
-        if not at_root:
-            worthwhile &= criterion.is_mixed(xp, self._weights_of(nodes))
-        return xp.where(worthwhile, winner, self.bins.n_candidates)
+        least = _UNUSABLE if at_root or criterion.least_gain is None else criterion.least_gain
+        is_mixed = at_root or criterion.is_mixed(xp, self._weights_of(nodes))
+        return _if_worthwhile(xp, winner, best, least, is_mixed, self.bins.n_candidates)
 
     def _weights_of(self, nodes: Nodes) -> Array:
         return nodes.total[:, :-1] if self.min_samples_leaf > 1 else nodes.total
@@ -141,7 +151,7 @@ class SplitSearch:
         if len(blocks) > 1:
             return self._best_in_blocks(scores_of, blocks)
         scores = scores_of(blocks[0])
-        best = self.xp.max(scores, axis=1)
+        best = of_each_row(self.xp, self.xp.max, scores)
         return best, self._first_tied(scores, best)
 
     def _best_drawn(
@@ -169,7 +179,7 @@ class SplitSearch:
 
         def first_gaining(run: tuple[int, int]) -> Array:
             scores, order = scores_and_order(run)
-            return xp.min(xp.where(scores > gaining, order, NEVER_DRAWN), axis=1)
+            return of_each_row(xp, xp.min, xp.where(scores > gaining, order, NEVER_DRAWN))
 
         def up_to_last(run: tuple[int, int]) -> Array:
             scores, order = scores_and_order(run)

@@ -8,6 +8,8 @@ odd integers. So sums do not depend on their order, and a sum is zero only where
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -134,9 +136,9 @@ class RowWeights(Weights):
         """
         gain = HIGHEST_TOTAL / (self.total * most_growth)
         totals, squares = zip(*self.rows.map(_multiply_rows, factor_of, argument, gain), strict=True)
-        self.total[...] = sum(totals)
+        self.total[...] = reduce(add, totals)
         self.add_up_afresh(1)
-        return sum(squares) / self.total / self.total
+        return reduce(add, squares) / self.total / self.total
 
 
 def _lane_sums(xp: Namespace, block: Block, n_lanes: int) -> tuple[int, Array]:

@@ -117,11 +117,13 @@ class Model:
         falls += 1e-15 * self.weights / self.total_weights[-1]
         return self.learners.importances(falls, self.schema.n_features)
 
-    def backend(self, table: Any) -> Backend:
+    def gpu_for(self, table: Any) -> Backend | None:
         """Rows are scored where they live."""
-        if (device := self.scores_on if table.device == "cpu" else table.device) != "cpu":
-            return cuda_backend(device)
-        return (side_backend if self.scores_few_rows else cpu_backend)(
+        device = self.scores_on if table.device == "cpu" else table.device
+        return None if device == "cpu" else cuda_backend(device)
+
+    def backend(self, table: Any) -> Backend:
+        return self.gpu_for(table) or (side_backend if self.scores_few_rows else cpu_backend)(
             1e5 + table.shape[0] * self._work_per_row, self.n_jobs
         )
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from gpuboost._arrays import to_host
+from gpuboost._arrays import Array, on_device_of, to_host
 from gpuboost._inputs.columns import Column, column_from_array, to_numbers
 from gpuboost._inputs.sources import open_frame
-from gpuboost._inputs.tensors import as_array
+from gpuboost._inputs.tensors import as_array, is_on_gpu
 from gpuboost._limits import MAX_CLASSES
 
 _CHUNK_ROWS = 1 << 16  # keeps temporaries in the cache
@@ -149,6 +149,9 @@ def _chunks(n_rows: int) -> list[slice]:
 
 def _factorize(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted distinct labels and each row's position in them."""
+    if is_on_gpu(y) and (narrow := _narrowed(labels := as_array(y))) is not None:
+        classes, codes = _factorize(narrow, n_rows, name)
+        return classes.astype(labels.dtype), codes
     column = _read_target(y, n_rows, name)
     _check_present(column, name)
     if column.levels is not None:
@@ -168,6 +171,15 @@ def _factorize(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.ndarray]:
     for rows in _chunks(n_rows):
         codes[rows] = np.searchsorted(classes, labels[rows])
     return classes, codes
+
+
+def _narrowed(labels: Array) -> np.ndarray | None:
+    """Return a GPU's labels on the host if they fit a byte, which is then all that has to be copied."""
+    if labels.dtype.kind not in "iu" or not labels.size:
+        return None
+    with on_device_of(labels):
+        fits = int(labels.min()) >= -128 and int(labels.max()) < 128
+        return to_host(labels.astype(np.int8)) if fits else None
 
 
 def _text_dtype(y: Any) -> np.dtype:

@@ -39,9 +39,13 @@ def is_tensor(data: Any) -> bool:
     return hasattr(type(data), "__dlpack__") or hasattr(data, "__cuda_array_interface__")
 
 
+def is_on_gpu(data: Any) -> bool:
+    return not isinstance(data, np.ndarray) and _gpu_of(data) is not None
+
+
 def leave_gpu(data: Any) -> Any:
     """Return `data`, or its copy on the host if it is on a GPU."""
-    return data if isinstance(data, np.ndarray) or _gpu_of(data) is None else to_host(as_array(data))
+    return to_host(as_array(data)) if is_on_gpu(data) else data
 
 
 def return_like(result: Array, X: Any, writable: bool = False) -> Array:

@@ -33,7 +33,7 @@ def calibrated(model: Model, train: Dataset, weight_unit: float) -> Model:
     model = replace(model, prior=census.totals / census.totals.sum())
     # Rounds 1, 2, 4, ... and the last; those between are interpolated.
     stages = np.append(2 ** np.arange((len(model) - 1).bit_length()), len(model)) - 1
-    sketch = sketch_of(train, replace(model, scores_on="cpu", scores_few_rows=True), census, stages)
+    sketch = sketch_of(train, replace(model, scores_few_rows=True), census, stages)
     behind = sketch.behind()
     own, by_prior = sketch.mean_behind(behind, model.prior)
     lead, optimism = np.maximum(by_prior - own, 0.0), _optimism(model, sketch, stages, census.n_counted)

@@ -215,4 +215,5 @@ def _choose_backend(job: Job, size: Size) -> Backend:
 
 
 def _on_targets(sample: Sample, largest_weight: float, function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(sample.target, sample.row_weights / largest_weight, *arguments)
+    weight = sample.row_weights if largest_weight == 1 else sample.row_weights / largest_weight
+    return function(sample.target, weight, *arguments)

@@ -12,6 +12,7 @@ from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.model import Model, leaning
 from gpuboost._layout.runs import places_in_runs
 from gpuboost._training.sample import LARGEST_LEAST_COUNT, Dataset, Sample
+from gpuboost.backends.portable import Backend
 
 _FEW_ROWS, _SKETCHED_ROWS, _MOST_RANKED_ROWS = 1000, 512, 100_000
 _MOST_SKETCHED_VOTES, _MOST_RANKED_VOTES = 1 << 15, 1 << 22
@@ -115,7 +116,7 @@ def _count(sample: Sample, n_classes: int, weight_unit: float) -> tuple:
     return counts, np.bincount(target, weight, n_classes), (weight * weight).sum(), weight.min(), are_whole
 
 
-def _thin(sample: Sample, strides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _thin(sample: Sample, model: Model, strides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return evenly spaced rows of each class, and weights with which they make up for its others."""
     if strides.max() == 1:
         rows = np.arange(len(sample.target)) if sample.kept is None else np.flatnonzero(sample.kept)
@@ -126,13 +127,16 @@ def _thin(sample: Sample, strides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         labels = np.where(sample.kept, labels, np.min_scalar_type(len(strides)).type(len(strides)))
     sizes = -(-counts // strides)
     places = np.repeat(np.cumsum(counts) - counts, sizes) + places_in_runs(sizes) * np.repeat(strides, sizes)
-    rows = np.sort(np.argsort(labels, kind="stable")[places])
+    backend = model.gpu_for(sample.table) or Backend()
+    with backend.activated():
+        xp = backend.xp
+        rows = np.sort(to_host(xp.take(xp.argsort(xp.asarray(labels), stable=True), xp.asarray(places))))
     target, weight = sample.target[rows], sample.row_weights[rows]
     return rows, weight / np.bincount(target, weight)[target] * totals[target]
 
 
 def _rank(sample: Sample, model: Model, strides: np.ndarray) -> tuple:
-    rows, weight = _thin(sample, strides)
+    rows, weight = _thin(sample, model, strides)
     if 2 * len(rows) > len(sample.target):  # cheaper than copying them
         votes = to_host(model.votes(sample.table)).T.take(rows, axis=1)
     else:
@@ -153,7 +157,7 @@ def _picked(
 
 
 def _thinned(sample: Sample, model: Model, strides: np.ndarray, stages: Any) -> Sketch:
-    return _scored(sample, model, *_thin(sample, strides), stages)
+    return _scored(sample, model, *_thin(sample, model, strides), stages)
 
 
 def _scored(sample: Sample, model: Model, rows: np.ndarray, weight: np.ndarray, stages: Any) -> Sketch:

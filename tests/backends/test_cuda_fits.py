@@ -81,6 +81,29 @@ def test_search_in_several_blocks(cuda, monkeypatch):
     assert_same_model(clone(model).set_params(device="cuda").fit(X, y), model.fit(X, y))
 
 
+@pytest.mark.parametrize(
+    ("labels", "dtype"),
+    [((-128, 127), "int64"), ((3, 128), "uint8"), ((-129, 0), "int16"), ((5, 261), "uint64")],
+)
+def test_whole_labels_on_the_device_keep_their_values_and_dtype(labels, dtype):
+    X, y = xp.arange(8.0)[:, None], np.repeat(np.array(labels, dtype), 4)
+    model = AdaBoostClassifier().fit(X, xp.asarray(y))
+    np.testing.assert_array_equal(model.predict(X).get(), y, strict=True)
+
+
+def test_long_rows_of_scores_are_searched_one_by_one(monkeypatch):
+    monkeypatch.setattr("gpuboost._arrays._LONG_ROW", 1)
+    model, X, y, _ = make_problem("SAMME", "max_features", max_depth=3)
+    assert_same_model(clone(model).set_params(device="cuda").fit(X, y), model.fit(X, y))
+
+
+@pytest.mark.parametrize("algorithm", ["SAMME", "R2"])
+def test_levels_below_the_whole_ones(monkeypatch, algorithm):
+    monkeypatch.setattr("gpuboost._boosting.grow._GPU_WHOLE_LEVELS", 2)
+    model, X, y, weight = make_problem(algorithm, "weights", 300, max_depth=5)
+    assert_same_model(clone(model).set_params(device="cuda").fit(X, y, weight), model.fit(X, y, weight))
+
+
 def test_text_labels_come_back_on_the_host():
     X, y = np.arange(8.0)[:, None], np.repeat(["no", "yes"], 4)
     for model in (AdaBoostClassifier(), DecisionStump()):

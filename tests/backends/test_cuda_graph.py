@@ -24,12 +24,12 @@ def fit_on_both(model, X, y, weight=None, **validation):
 
 def work_per_round(model, X, y, **validation):
     counting, counts = pytest.importorskip("softgpu").counting, []
-    for n_estimators in (3, 3, 43):  # the first fit opens the device
+    for n_estimators in (3, 17, 32):  # the first opens the device; the others score as many stages
         with counting() as found:
             model.set_params(n_estimators=n_estimators, device="cuda").fit(X, y, **validation)
         counts.append(found)
     assert model.stop_reason_ == "n_estimators"
-    return {name: (counts[2][name] - counts[1][name]) / 40 for name in counts[2]}
+    return {name: (counts[2][name] - counts[1][name]) / 15 for name in counts[2]}
 
 
 @pytest.mark.parametrize(
@@ -38,6 +38,7 @@ def work_per_round(model, X, y, **validation):
         ("discrete", {}),
         ("SAMME", {"max_depth": 4}),
         ("SAMME.R", {"max_depth": 2, "min_samples_leaf": 3}),
+        ("SAMME", {"max_depth": 7, "max_bins": 8}),
         ("MH", {}),
         ("MH", {"max_depth": 5, "max_features": 2, "max_bins": 16}),
         ("GENTLE", {"weighting": "logistic"}),
@@ -77,12 +78,12 @@ X = np.random.default_rng(0).normal(size=(3000, 28)).astype(np.float32)
 gpuboost.AdaBoostClassifier(n_estimators=3, device="cuda").fit(X, X[:, 0] + X[:, 1] > 0)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
-    assert 20 < len(list(tmp_path.iterdir())) <= 41
+    assert 20 < len(list(tmp_path.iterdir())) <= 55
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_the_ring_goes_round(algorithm):
-    assert len(fit_on_both(*make_problem(algorithm, "stumps", 300, n_estimators=70, learning_rate=0.05))) > 1
+    assert len(fit_on_both(*make_problem(algorithm, "stumps", 300, n_estimators=140, learning_rate=0.05))) > 1
 
 
 def test_rounds_run_on_the_callers_stream():

@@ -30,7 +30,7 @@ def make_bins(n_bins, has_missing):
     return Bins(edges, np.array(n_bins), np.array(has_missing), np.zeros(len(n_bins), bool))
 
 
-def make_rows(backend, n_bins, is_sparse, n_rows=70):
+def make_rows(backend, n_bins, is_sparse, n_rows, has_multiplicity):
     """Rows with an empty label, two lanes, and weights of either sign that carry between words."""
     rng = np.random.default_rng(0)
     bins = make_bins(n_bins, [1, 0, 0, 1, 0])
@@ -44,18 +44,18 @@ def make_rows(backend, n_bins, is_sparse, n_rows=70):
         backend.assign_codes(
             backend.readable(X), np.arange(5), bins, codes, 0, backend.xp.asarray(order.position)
         )
-    weights = np.exp2(rng.uniform(-3, 53, (2, order.n_rows)))
-    multiplicity = rng.integers(1, 2**31 + 1, order.n_rows)
+    weights = np.exp2(rng.uniform(-3, 50, (2, order.n_rows)))
+    multiplicity = rng.integers(1, 2**31 + 1, order.n_rows) if has_multiplicity else None
     channel_of = np.array([[0, 1, 1, 2], [3, 3, 4, 0]])
     return bins, backend.rows(
         bins, RowData(codes, order.label_start, channel_of, weights, None, multiplicity)
     )
 
 
-def run_rows(backend, n_bins, is_sparse, n_levels):
+def run_rows(backend, n_levels, *table):
     """Yield the result of every step of growing a random tree and reweighting, twice over."""
     rng, on_device = np.random.default_rng(1), backend.xp.asarray
-    bins, rows = make_rows(backend, n_bins, is_sparse)
+    bins, rows = make_rows(backend, *table)
     histogram = rows.histogram(None, 5)
     for _ in range(2):
         n_leaves = 1
@@ -64,13 +64,14 @@ def run_rows(backend, n_bins, is_sparse, n_levels):
             splits = rng.choice(bins.candidate_splits(), n_leaves if parents is None else len(parents))
             if level % 2 == 0:  # some are sets
                 splits = np.hstack(
-                    [splits, rng.integers(-(2**63), 2**63, (len(splits), max(n_bins) // 64 + 1))]
+                    [splits, rng.integers(-(2**63), 2**63, (len(splits), bins.n_codes.max() // 64 + 1))]
                 )
                 splits[::2, 2] = A_SET
             yield rows.split(None if parents is None else on_device(parents), on_device(splits), n_leaves)
             n_leaves += len(splits)
+        for n_planes in (3, 300):
+            yield rows.histogram(on_device(rng.integers(-1, n_planes, (n_leaves, 5))), n_planes)
         yield from (leaf for leaf in rows.map(lambda xp, block: block.leaf))
-        yield rows.histogram(on_device(rng.integers(-1, 3, (n_leaves, 5))), 3)
         factors = rng.choice([1.0, 1.0, 0.3, 1.7, 1e-200], (n_leaves, 5))
         yield rows.reweight(on_device(factors), on_device(rng.random(5)), histogram)
         yield from (histogram, rows.weights)
@@ -94,8 +95,9 @@ def assert_same_rows(cuda, *case):
         pytest.param([5, 1, 64, 3, 9], True, 3, id="sparse"),
     ],
 )
-def test_routing_histograms_and_reweighting(cuda, n_bins, is_sparse, n_levels):
-    assert_same_rows(cuda, n_bins, is_sparse, n_levels)
+@pytest.mark.parametrize(("n_rows", "has_multiplicity"), [(70, True), (2500, True), (2500, False)])
+def test_routing_histograms_and_reweighting(cuda, n_bins, is_sparse, n_levels, n_rows, has_multiplicity):
+    assert_same_rows(cuda, n_levels, n_bins, is_sparse, n_rows, has_multiplicity)
 
 
 def assert_same_cells(cuda, n_bins=(4, 1, 40, 1, 3, 2)):

@@ -9,11 +9,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from cupyx import jit
 
-from gpuboost._arrays import Array, namespace_of, subnormal_value, to_host
+from gpuboost._arrays import Array, namespace_of, running_sum, subnormal_value, to_host
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import DenseCodes
 from gpuboost._layout.distinct import Distinct, Survey
 from gpuboost.backends.cuda.device import Gpu
+from gpuboost.backends.cuda.histogram_kernels import PANEL_WIDTH
 from gpuboost.backends.cuda.jit import (
     absent,
     bisect,
@@ -31,6 +32,7 @@ from gpuboost.backends.cuda.jit import (
 )
 
 _ROWS_PER_THREAD = 64
+_MOST_UPLOADED_BYTES = 1 << 28
 _subnormal_value = device_rawkernel(subnormal_value)
 
 
@@ -44,7 +46,9 @@ class CudaBinning(Gpu):
         return self.affordable(1 << 24, 80)
 
     def in_reach(self, block: Array) -> Array:
-        return block
+        """Upload a block once if there is ample room; its copy passes through as much pinned memory."""
+        is_small = isinstance(block, np.ndarray) and block.nbytes <= self.affordable(_MOST_UPLOADED_BYTES, 8)
+        return self.readable(block) if is_small else block
 
     def order_rows(self, labels: np.ndarray, n_labels: int) -> tuple[Array, Array, np.ndarray]:
         keys = xp.asarray(labels)
@@ -63,9 +67,10 @@ class CudaBinning(Gpu):
             n_stripes = -(-len(tile) // _ROWS_PER_THREAD)
             cells = tile, tile.view(xp.uint64), position[rows], n_stripes
             launch(collect_values, n_stripes * n_columns, *cells, slots, counts, values, has_missing)
-        return Survey(
-            to_host(counts).astype(np.int64), np.sort(to_host(values), axis=1), to_host(has_missing) > 0
-        )
+        survey = Survey(to_host(counts).astype(np.int64), np.zeros(values.shape), to_host(has_missing) > 0)
+        if len(few := np.flatnonzero(survey.counts <= most)):
+            survey.values[few] = np.sort(to_host(values[few[0] : few[-1] + 1])[few - few[0]], axis=1)
+        return survey
 
     def distinct_values(
         self, block: Array, rows: np.ndarray, columns: np.ndarray, mass: np.ndarray
@@ -76,7 +81,7 @@ class CudaBinning(Gpu):
         order = xp.argsort(values, axis=1)
         is_new = xp.empty(values.size, dtype=xp.int64)
         launch(mark_new_values, values.size, values, order, is_new)
-        n_seen = xp.cumulative_sum(is_new)
+        n_seen = running_sum(is_new)
         n_distinct = int(n_seen[-1])
         found = (
             xp.zeros(len(columns) + 1, dtype=xp.int64),
@@ -87,8 +92,7 @@ class CudaBinning(Gpu):
         return Distinct(to_host(found[0]), found[1], found[2].view(xp.int64))
 
     def panel_width(self, n_features: int) -> int:
-        """A row of a panel is whole 8-byte words, and 16 features of 256 bins fit in shared memory."""
-        return 8 if n_features <= 8 else 16
+        return PANEL_WIDTH
 
     def assign_codes(
         self,
@@ -228,10 +232,11 @@ def assign_codes(
 ) -> None:  # fmt: skip
     """With no `position`, the tile's rows are stored from `top` on."""
     n_columns, width = tile.shape[1], panels.shape[2]
-    for item in range(first_item(), len(tile) * n_columns, item_stride()):
-        row, feature = item // n_columns, item % n_columns
-        stored = int64(position[row]) if len(position) > 0 else top + row
-        if stored >= 0:
+    for item in range(first_item(), len(tile) * ((n_columns + 3) & -4), item_stride()):
+        # A warp takes four features, whose edges are then few enough to be read together.
+        four, row = (item >> 2) // len(tile), (item >> 2) % len(tile)
+        feature, stored = 4 * four + (item & 3), int64(position[row]) if len(position) > 0 else top + row
+        if stored >= 0 and feature < n_columns:
             value, start = tile[row, feature], edge_start[feature]
             # No edge is below NaN, which therefore gets code 0.
             code = bisect(edges, start, edge_start[feature + 1] - 1, value) - start

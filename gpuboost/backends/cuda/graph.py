@@ -7,7 +7,8 @@ device. So the host launches many rounds, and then reads them all at once.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import repeat
 from typing import Any
 
 import cupy
@@ -19,9 +20,10 @@ from gpuboost._errors import is_out_of_memory
 from gpuboost.backends.base import Steps
 from gpuboost.backends.cuda.jit import absent, device_rawkernel, int64, launch_blocks, rawkernel, xp
 
-_MOST_STEPS_AHEAD = 32
+_MOST_STEPS_AHEAD = 64
 _MOST_RING_BYTES = 1 << 24
 _PARTS = 10  # the arrays that `append` takes
+_BLOCK_BYTES, _MOST_BLOCKS = 1 << 10, 64  # for each of them
 
 
 class GraphSteps(Steps):
@@ -30,7 +32,7 @@ class GraphSteps(Steps):
     def __init__(self, step: Callable[[], Any], free_bytes: Callable[[], int]) -> None:
         super().__init__(step)
         self._free_bytes = free_bytes
-        self._counter, self._n_collected = xp.zeros(1, dtype=xp.int64), 0
+        self._counters, self._n_collected = xp.zeros(_PARTS * _MOST_BLOCKS, dtype=xp.int64), 0
         self._ring: Array = None
         self._graph: Any = None
         self._memory: list[Any] | None = None  # of the graph's temporaries, once a capture has been tried
@@ -45,11 +47,11 @@ class GraphSteps(Steps):
         return None
 
     def collect(self) -> list[Any]:
-        if self._ring is None or (n_done := int(to_host(self._counter)[0])) == self._n_collected:
+        if self._ring is None or (n_done := int(to_host(self._counters)[0])) == self._n_collected:
             return []
         ring = to_host(self._ring).view(self._record)[:, 0]
         records = ring[np.arange(self._n_collected, n_done) % len(ring)]
-        results = [map_arrays(record.__getitem__, self._names) for record in records]
+        results = list(_unpacked(self._names, records))
         self._n_collected = n_done
         return results
 
@@ -67,9 +69,10 @@ class GraphSteps(Steps):
             capacity = max(1, min(_MOST_STEPS_AHEAD, _MOST_RING_BYTES // self._record.itemsize))
             self._ring = xp.zeros((capacity, self._record.itemsize), dtype=xp.uint8)
         flat = [part.ravel().view(xp.uint8) for part in parts]
+        n_blocks = _PARTS * min(-(-max(map(len, flat)) // _BLOCK_BYTES), _MOST_BLOCKS)
         for first in range(0, len(flat), _PARTS):
             some = (flat[first:] + [absent(xp.uint8)] * _PARTS)[:_PARTS]
-            launch_blocks(append, 1, self._ring, self._counter, sum(map(len, flat[:first])), *some)
+            launch_blocks(append, n_blocks, self._ring, self._counters, sum(map(len, flat[:first])), *some)
 
     def _capture(self) -> None:
         """Capturing runs nothing. Where it fails, as for a rule that reads a value, steps run as they are."""
@@ -104,24 +107,35 @@ class GraphSteps(Steps):
                 )
 
 
+def _unpacked(names: Any, records: np.ndarray) -> Iterable[Any]:
+    """Return `names` for each record, with its fields in the place of their names."""
+    if isinstance(names, tuple | list):
+        items = zip(*(_unpacked(name, records) for name in names), strict=True)
+        return map(getattr(names, "_make", type(names)), items if names else repeat((), len(records)))
+    return records[names] if isinstance(names, np.str_) else repeat(names, len(records))
+
+
 @device_rawkernel
-def _copy(part: Array, ring: Array, row: int, start: int) -> int:
-    for place in range(int64(jit.threadIdx.x), len(part), int64(jit.blockDim.x)):
-        ring[row, start + place] = part[place]
+def _copy(number: int, part: Array, ring: Array, row: int, start: int) -> int:
+    block, n_threads = int64(jit.blockIdx.x), int64(jit.blockDim.x)
+    if block % _PARTS == number:
+        first = block // _PARTS * n_threads + int64(jit.threadIdx.x)
+        for place in range(first, len(part), int64(jit.gridDim.x) // _PARTS * n_threads):
+            ring[row, start + place] = part[place]
     return start + len(part)
 
 
 @rawkernel
 def append(
-    ring: Array, counter: Array, start: int,
+    ring: Array, counters: Array, start: int,
     a: Array, b: Array, c: Array, d: Array, e: Array, f: Array, g: Array, h: Array, i: Array, j: Array,
 ) -> None:  # fmt: skip
-    """Copy bytes into the ring's current row from `start` on, and count the row once it is full."""
-    row = counter[0] % len(ring)
-    end = _copy(c, ring, row, _copy(b, ring, row, _copy(a, ring, row, start)))
-    end = _copy(f, ring, row, _copy(e, ring, row, _copy(d, ring, row, end)))
-    end = _copy(i, ring, row, _copy(h, ring, row, _copy(g, ring, row, end)))
-    end = _copy(j, ring, row, end)
+    """Copy bytes into the ring's current row from `start` on. Each block counts the full rows for itself."""
+    row = counters[jit.blockIdx.x] % len(ring)
+    end = _copy(2, c, ring, row, _copy(1, b, ring, row, _copy(0, a, ring, row, start)))
+    end = _copy(5, f, ring, row, _copy(4, e, ring, row, _copy(3, d, ring, row, end)))
+    end = _copy(8, i, ring, row, _copy(7, h, ring, row, _copy(6, g, ring, row, end)))
+    end = _copy(9, j, ring, row, end)
     jit.syncthreads()
     if jit.threadIdx.x == 0 and end == ring.shape[1]:
-        counter[0] += 1
+        counters[jit.blockIdx.x] += 1

@@ -1,11 +1,13 @@
 """CUDA kernels that add listed rows into histograms.
 
-Dense codes come as 64-bit `words`, (n_panels, n_rows, n_words), of `bits` bits each. Sparse ones come
-as `row_start` and `cells`, and count as one panel. Atomics take no int64, so `sums` is a uint64 view,
-in which signed sums come out right.
+Plane p's list has `sizes[p]` entries from `starts[p]` on. Without `rows` an entry is its own row, and without
+`units` it adds 1. Dense codes come as 64-bit `words`, (n_panels, n_rows, n_words), of `bits` bits each.
+Atomics take no int64, so `sums` is a uint64 view, in which signed sums come out right.
 """
 
 from __future__ import annotations
+
+from functools import cache
 
 from cupyx import jit
 
@@ -14,6 +16,7 @@ from gpuboost._layout.bins import FIRST_CELL, N_CODES
 from gpuboost.backends.cuda.jit import (
     bisect,
     device_rawkernel,
+    ends_warp,
     first_item,
     int32,
     int64,
@@ -21,10 +24,11 @@ from gpuboost.backends.cuda.jit import (
     rawkernel,
     uint32,
     uint64,
+    warp_running_sum,
 )
 
-_LEAST_SHARED = 256  # a shorter list is added straight to global memory
-_LOW_WORD = (1 << 32) - 1
+PANEL_WIDTH = 16  # so many features of 256 bins fit in shared memory
+_LEAST_SHARED = 128  # a shorter list is added straight to global memory
 
 
 @device_rawkernel
@@ -37,11 +41,8 @@ def clear_shared(words: Array, size: int) -> None:
 @device_rawkernel
 def add_shared(words: Array, size: int, cell: int, units: int) -> None:
     """Add as two words with a carry: shared memory has native atomics only for 32 bits."""
-    low = units & _LOW_WORD
-    carry = (int64(jit.atomic_add(words, cell, uint32(low))) + low) >> 32
-    high = ((units >> 32) + carry) & _LOW_WORD
-    if high != 0:
-        jit.atomic_add(words, size + cell, uint32(high))
+    low = jit.atomic_add(words, cell, uint32(units))
+    jit.atomic_add(words, size + cell, uint32((units + int64(low)) >> 32))
 
 
 @device_rawkernel
@@ -52,71 +53,110 @@ def flush_shared(words: Array, size: int, cell: int, sums: Array, row: int, colu
 
 
 @device_rawkernel
-def code_in(word: int, place: int, bits: int) -> int:
+def _code_in(word: int, place: int, bits: int) -> int:
     return int64((word >> uint64(place * bits)) & uint64((1 << bits) - 1))
 
 
-@rawkernel
-def add_listed(
-    words: Array, bits: int, row_start: Array, cells: Array, layout: Array,
-    starts: Array, sizes: Array, rows: Array, units: Array, chunk: int, n_tasks: int, size: int, sums: Array,
-) -> None:  # fmt: skip
-    """A task is one panel of a chunk of the list. Plane p has `sizes[p]` entries from `starts[p]` on.
+@cache
+def dense_adder(bits: int) -> rawkernel:
+    """Return the kernel for one size of code, which it needs to know to unroll its loops."""
+    per_word, n_words = 64 // bits, PANEL_WIDTH * bits // 64
 
-    Without `rows` an entry is its own row, and without `units` it adds 1.
-    """
-    shared, offsets = jit.shared_memory(uint32, None), jit.shared_memory(int32, 16)
-    thread, n_threads = int64(jit.threadIdx.x), int64(jit.blockDim.x)
-    n_panels, n_words, per_word = len(words), words.shape[2], 64 // bits
-    for task in range(int64(jit.blockIdx.x), n_tasks, int64(jit.gridDim.x)):
-        panel, low = task % n_panels, task // n_panels * chunk
-        first = panel * n_words * per_word
-        n_features = min(n_words * per_word, len(layout) - 1 - first)
-        for plane in range(
-            bisect(starts, 0, len(starts), low + 1) - 1, bisect(starts, 0, len(starts), low + chunk)
-        ):
-            start, stop = max(low, starts[plane]), min(low + chunk, starts[plane] + sizes[plane])
-            in_shared = size > 0 and stop - start >= _LEAST_SHARED  # the same in every thread
-            if in_shared:
-                clear_shared(shared, size)
-                if (
-                    thread < n_features
-                ):  # a cell apart, so that the features' first bins lie in different banks
-                    offsets[thread] = layout[first + thread, FIRST_CELL] - layout[first, FIRST_CELL] + thread
-                jit.syncthreads()
-            total = 0
-            for entry in range(start + thread, stop, n_threads):
-                row = int64(rows[entry]) if len(rows) > 0 else entry
-                value = units[entry] if len(units) > 0 else 1
-                total += value
-                if len(row_start) > 0:
-                    for listed in range(row_start[row], row_start[row + 1]):
-                        jit.atomic_add(sums, (plane, int64(cells[listed])), uint64(value))
-                    continue
-                # Neighbouring threads start on different features, or a common value would make them collide.
-                for word_step in range(n_words):
-                    which = (word_step + (thread >> 3)) & (n_words - 1)
-                    word = words[panel, row, which]
-                    for step in range(per_word):
-                        place = (step + thread) & (per_word - 1)
-                        feature, code = which * per_word + place, code_in(word, place, bits)
-                        if feature >= n_features:
-                            continue
-                        if in_shared:
-                            add_shared(shared, size, int64(offsets[feature]) + code, value)
-                        else:
+    @device_rawkernel
+    def add_row(
+        words: Array, panel: int, row: int, entry: int, value: int, shared: Array, n_codes: int
+    ) -> None:
+        """Shared memory has a code's features side by side, and one more code for all those above.
+
+        Neighbouring entries start on different features, so at most two of a warp meet in a bank.
+        """
+        size = int32((n_codes + 1) * PANEL_WIDTH)
+        for word_step in jit.range(n_words, unroll=True):
+            which = word_step ^ ((entry & (PANEL_WIDTH - 1)) // per_word)
+            word = words[panel, row, which]
+            for step in jit.range(per_word, unroll=True):
+                place = step ^ (entry & (per_word - 1))
+                code = min(uint32(_code_in(word, place, bits)), uint32(n_codes))
+                add_shared(shared, size, int32(code * PANEL_WIDTH + which * per_word + place), value)
+
+    @rawkernel
+    def add_dense(
+        words: Array, layout: Array, starts: Array, sizes: Array, rows: Array, units: Array,
+        chunk: int, n_tasks: int, n_codes: int, n_shared_codes: int, sums: Array,
+    ) -> None:  # fmt: skip
+        """A task is one panel of a chunk of the lists. The first codes go through shared memory."""
+        shared = jit.shared_memory(uint32, None)
+        thread, n_threads = int64(jit.threadIdx.x), int64(jit.blockDim.x)
+        for task in range(int64(jit.blockIdx.x), n_tasks, int64(jit.gridDim.x)):
+            panel, low = task % len(words), task // len(words) * chunk
+            first = panel * PANEL_WIDTH
+            n_features = min(PANEL_WIDTH, len(layout) - 1 - first)
+            plane = bisect(starts, 0, len(starts), low + 1) - 1
+            while plane < len(starts) and starts[plane] < low + chunk:
+                start, stop = max(low, starts[plane]), min(low + chunk, starts[plane] + sizes[plane])
+                n_shared, total = n_shared_codes if stop - start >= _LEAST_SHARED else 0, 0
+                if n_shared > 0:  # the same in every thread
+                    clear_shared(shared, (n_shared + 1) * PANEL_WIDTH)
+                    jit.syncthreads()
+                for entry in range(start + thread, stop, n_threads):
+                    row = int64(rows[entry]) if len(rows) > 0 else entry
+                    value = units[entry] if len(units) > 0 else 1
+                    total += value
+                    if n_shared > 0:
+                        add_row(words, panel, row, entry, value, shared, n_shared)
+                    for feature in range(n_features if n_shared < n_codes else 0):
+                        code = _code_in(words[panel, row, feature // per_word], feature % per_word, bits)
+                        if code >= n_shared:
                             jit.atomic_add(
                                 sums, (plane, layout[first + feature, FIRST_CELL] + code), uint64(value)
                             )
-            if panel == 0 and total != 0:
-                jit.atomic_add(sums, (plane, 0), uint64(total))
-            if in_shared:
-                jit.syncthreads()
-                for feature in range(n_features):
-                    cell = layout[first + feature, FIRST_CELL]
-                    for code in range(thread, layout[first + feature, N_CODES], n_threads):
-                        flush_shared(shared, size, int64(offsets[feature]) + code, sums, plane, cell + code)
-                jit.syncthreads()
+                if panel == 0 and stop > start:
+                    total = warp_running_sum(total)
+                    if ends_warp() and total != 0:
+                        jit.atomic_add(sums, (plane, 0), uint64(total))
+                if n_shared > 0:
+                    _flush_panel(shared, n_shared, layout, first, n_features, sums, plane)
+                plane += 1
+
+    return add_dense
+
+
+@device_rawkernel
+def _flush_panel(
+    shared: Array, n_codes: int, layout: Array, first: int, n_features: int, sums: Array, plane: int
+) -> None:
+    """A warp takes 8 codes of 4 features: few banks to wait for, and few sectors of `sums`."""
+    jit.syncthreads()
+    thread = int64(jit.threadIdx.x)
+    feature = (thread >> 3) & (PANEL_WIDTH - 1)
+    if feature < n_features:
+        cell, stop = layout[first + feature, FIRST_CELL], min(n_codes, layout[first + feature, N_CODES])
+        for code in range((thread >> 7 << 3) + (thread & 7), stop, int64(jit.blockDim.x >> 4)):
+            flush_shared(
+                shared, (n_codes + 1) * PANEL_WIDTH, code * PANEL_WIDTH + feature, sums, plane, cell + code
+            )
+    jit.syncthreads()
+
+
+@rawkernel
+def add_sparse(
+    row_start: Array,
+    cells: Array,
+    starts: Array,
+    sizes: Array,
+    rows: Array,
+    units: Array,
+    length: int,
+    sums: Array,
+) -> None:
+    for entry in range(first_item(), length, item_stride()):
+        plane = bisect(starts, 0, len(starts), entry + 1) - 1
+        if entry < starts[plane] + sizes[plane]:
+            row = int64(rows[entry]) if len(rows) > 0 else entry
+            value = uint64(units[entry] if len(units) > 0 else 1)
+            jit.atomic_add(sums, (plane, 0), value)
+            for listed in range(row_start[row], row_start[row + 1]):
+                jit.atomic_add(sums, (plane, int64(cells[listed])), value)
 
 
 @rawkernel

@@ -8,6 +8,7 @@ work, so that any grid is right. An empty array stands for an argument that is a
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import array_api_compat.cupy
@@ -21,9 +22,11 @@ from gpuboost._layout.bins import A_SET, FIRST_WORD
 
 xp: Namespace = array_api_compat.cupy
 
+WARP = 32
 THREADS = 256  # in a block
 MOST_BLOCKS = 2048  # of threads that take items; enough to fill a card
 SHARED_CELLS = 6100  # of 8 bytes: nearly the 48 KB of shared memory that a block gets without asking
+_ALL_LANES = (1 << WARP) - 1
 
 # In a kernel these are casts.
 float64: Any = np.float64
@@ -34,8 +37,30 @@ uint64: Any = np.uint64
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # cupyx.jit calls itself experimental
-    rawkernel = jit.rawkernel(mode="numpy")
+    _jit_kernel = jit.rawkernel(mode="numpy")
     device_rawkernel = jit.rawkernel(mode="numpy", device=True)
+
+
+class rawkernel:  # noqa: N801  # cupyx.jit warns of a decorator by any other name
+    """Decorates a kernel. cupyx.jit takes 0.2 ms to find its code for each call, so the code is kept here."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._function = function
+        self._compiled: dict[tuple, Callable[..., None]] = {}
+
+    def __call__(self, grid: tuple[int], block: tuple[int], arguments: tuple, shared_bytes: int) -> None:
+        signature = cupy.cuda.get_device_id(), *map(_type_of, arguments)
+        if compiled := self._compiled.get(signature):
+            compiled(grid, block, arguments, shared_bytes)
+        else:
+            (first := _jit_kernel(self._function))(grid, block, arguments, shared_bytes)
+            ((self._compiled[signature], _),) = first._cache.values()
+
+
+def _type_of(argument: Any) -> Any:
+    if isinstance(argument, cupy.ndarray):
+        return argument.dtype, argument.ndim, argument._c_contiguous, argument._index_32_bits
+    return type(argument)
 
 
 goes_left, in_set, split_of = map(device_rawkernel, (scalars.goes_left, scalars.in_set, scalars.split_of))
@@ -57,19 +82,19 @@ units_of, multiplied = map(device_rawkernel, scalars.weight_formulas(_whole, cup
 
 
 def absent(dtype: Any, ndim: int = 1) -> Array:
-    return xp.empty((0,) * ndim, dtype=dtype)
+    return cupy.empty((0,) * ndim, dtype)
 
 
-def launch(kernel: Any, n_items: int, *arguments: Any, shared_cells: int = 0) -> None:
+def launch(kernel: rawkernel, n_items: int, *arguments: Any, shared_cells: int = 0) -> None:
     """Run a kernel whose threads each take whole items."""
     launch_blocks(kernel, min(-(-n_items // THREADS), MOST_BLOCKS), *arguments, shared_cells=shared_cells)
 
 
 def launch_blocks(
-    kernel: Any, n_tasks: int, *arguments: Any, shared_cells: int = 0, threads: int = THREADS
+    kernel: rawkernel, n_tasks: int, *arguments: Any, shared_cells: int = 0, threads: int = THREADS
 ) -> None:
     """Run a kernel whose blocks each take whole tasks."""
-    kernel((min(max(n_tasks, 1), 1 << 20),), (threads,), arguments, shared_mem=8 * shared_cells)
+    kernel((min(max(n_tasks, 1), 1 << 20),), (threads,), arguments, 8 * shared_cells)
 
 
 @device_rawkernel
@@ -80,6 +105,35 @@ def first_item() -> int:
 @device_rawkernel
 def item_stride() -> int:
     return int64(jit.gridDim.x) * int64(jit.blockDim.x)
+
+
+@device_rawkernel
+def warp_running_sum(value: Any) -> Any:
+    """Return the sum over the lanes of a warp up to this one, in a fixed order. All lanes must call it."""
+    for step in jit.range(5, unroll=True):
+        earlier = jit.shfl_up_sync(_ALL_LANES, value, uint32(1 << step))
+        if jit.threadIdx.x & (WARP - 1) >= 1 << step:
+            value += earlier
+    return value
+
+
+@device_rawkernel
+def ends_warp() -> bool:
+    return jit.threadIdx.x & (WARP - 1) == WARP - 1
+
+
+@device_rawkernel
+def block_running_sum(value: int, partial: Array) -> tuple[int, int]:
+    """Return the sum over the threads of a block up to this one, and over all. `partial` is shared."""
+    reached, own_warp, total = warp_running_sum(value), int64(jit.threadIdx.x >> 5), 0
+    jit.syncthreads()
+    if ends_warp():
+        partial[own_warp] = reached
+    jit.syncthreads()
+    for warp in range(int32(jit.blockDim.x >> 5)):
+        reached += partial[warp] if warp < own_warp else 0
+        total += partial[warp]
+    return reached, total
 
 
 @device_rawkernel

@@ -1,6 +1,8 @@
-"""Scoring coded rows on a GPU. A thread owns what it writes, so the kernels need no atomics."""
+"""Scoring coded rows on a GPU."""
 
 from __future__ import annotations
+
+from cupyx import jit
 
 from gpuboost._arrays import Array
 from gpuboost._layout.bins import A_SET
@@ -20,6 +22,8 @@ from gpuboost.backends.cuda.jit import (
     xp,
 )
 
+_BUSY_THREADS = 1 << 19
+
 
 class CudaPrediction(Gpu):
     @property
@@ -34,11 +38,22 @@ class CudaPrediction(Gpu):
         return n_leaf_values // 8  # only medians need any; this keeps their ranks to a gigabyte
 
     def add_trees(self, codes: Array, trees: CodedTrees, first: int, last: int, out: Array) -> None:
-        launch(add_trees, out.shape[1], codes, *trees, first, last, out, absent(xp.float64, 3))
+        n_groups = max(1, min(_BUSY_THREADS // max(out.shape[1], 1), last - first))
+        launch(
+            add_trees,
+            n_groups * out.shape[1],
+            codes,
+            *trees,
+            first,
+            last,
+            n_groups,
+            out,
+            absent(xp.float64, 3),
+        )
 
     def add_stages(self, codes: Array, trees: CodedTrees, first: int, last: int, out: Array) -> Array:
         stages = xp.empty((out.shape[0], last - first, out.shape[1]), dtype=xp.float64)
-        launch(add_trees, out.shape[1], codes, *trees, first, last, out, stages)
+        launch(add_trees, out.shape[1], codes, *trees, first, last, 1, out, stages)
         return stages
 
     def leaf_columns(self, codes: Array, trees: CodedTrees) -> Array:
@@ -88,14 +103,17 @@ def add_trees(
     value: Array,
     first: int,
     last: int,
+    n_groups: int,
     out: Array,
     stages: Array,
 ) -> None:
-    for row in range(first_item(), out.shape[1], item_stride()):
-        for tree in range(first, last):
+    """Threads share a few rows' trees. Sums of leaf values are exact, so their order does not matter."""
+    for item in range(first_item(), n_groups * out.shape[1], item_stride()):
+        row = item % out.shape[1]
+        for tree in range(first + item // out.shape[1], last, n_groups):
             leaf = _find_leaf(codes, row, tests, sets, tree_start[tree], depth[tree])
             for place in range(value.shape[1]):
-                out[int64(column[leaf]) + place, row] += value[leaf, place]
+                jit.atomic_add(out, (int64(column[leaf]) + place, row), value[leaf, place])
             for output in range(len(stages)):
                 stages[output, tree - first, row] = out[output, row]
 

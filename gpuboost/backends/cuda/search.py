@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from cupyx import jit
 
 from gpuboost._arrays import Array
@@ -16,8 +18,9 @@ from gpuboost._layout.bins import (
 )
 from gpuboost.backends.cuda.jit import (
     THREADS,
+    WARP,
     absent,
-    device_rawkernel,
+    block_running_sum,
     float64,
     goes_left,
     int64,
@@ -30,21 +33,20 @@ from gpuboost.backends.cuda.jit import (
 )
 from gpuboost.backends.portable.search import Cells
 
-_WARP = 32
+_FEW_TASKS = 2048  # up to which a whole block for each feature is quicker than a warp
 
 
 class CudaCells(Cells):
     def __init__(self, bins: Bins) -> None:
         super().__init__(xp, bins)
         self.layout = xp.asarray(bins.table())
-        threads = _WARP if bins.n_bins.max() <= _WARP * _WARP else THREADS
-        self._block = {"threads": threads, "shared_cells": threads}
+        self._most_bins = int(bins.n_bins.max())
 
     def left_sums(self, histogram: Array, planes: Array, scale: Array, first: int, last: int) -> Array:
         n_candidates = int(self.bins.candidate_start[last] - self.bins.candidate_start[first])
         out = xp.empty((*planes.shape, n_candidates), dtype=xp.float64)
         arguments = histogram, planes, scale, self.layout, first, last, out
-        launch_blocks(left_sums, planes.size * (last - first), *arguments, **self._block)
+        self._launch(left_sums, planes.size * (last - first), *arguments)
         return out
 
     def cut(self, histogram: Array, planes: Array, candidates: Array) -> tuple[Array, Array]:
@@ -58,16 +60,12 @@ class CudaCells(Cells):
         halves = xp.empty((2 * planes.shape[0], planes.shape[1]), dtype=xp.int64)
         chosen = absent(xp.int64) if candidates is None else candidates
         arguments = histogram, planes, chosen, self.layout, self.layout[:, FIRST_CANDIDATE], splits, halves
-        launch_blocks(cut, planes.size, *arguments, **self._block)
+        self._launch(cut, planes.size, *arguments)
         return halves
 
-
-@device_rawkernel
-def _sum_of_first(partial: Array, count: int) -> int:
-    total = int64(0)
-    for place in range(count):
-        total += partial[place]
-    return total
+    def _launch(self, kernel: rawkernel, n_tasks: int, *arguments: Any) -> None:
+        takes_block = self._most_bins > (WARP if n_tasks <= _FEW_TASKS else WARP * WARP)
+        launch_blocks(kernel, n_tasks, *arguments, threads=THREADS if takes_block else WARP)
 
 
 @rawkernel
@@ -80,8 +78,7 @@ def left_sums(
     last: int,
     out: Array,
 ) -> None:
-    """Each thread sums a stretch of the bins, then goes over it again from the sum of those before."""
-    partial = jit.shared_memory(int64, None)
+    partial = jit.shared_memory(int64, WARP)
     thread, n_threads = int64(jit.threadIdx.x), int64(jit.blockDim.x)
     n_features, n_channels = last - first, planes.shape[1]
     for task in range(int64(jit.blockIdx.x), len(planes) * n_channels * n_features, int64(jit.gridDim.x)):
@@ -89,24 +86,20 @@ def left_sums(
         node, channel = pair // n_channels, pair % n_channels
         plane, n_bins = planes[node, channel], layout[feature, N_CODES] - layout[feature, HAS_MISSING]
         cell, has_missing = layout[feature, FIRST_CELL], layout[feature, HAS_MISSING]
-        stretch = (n_bins + n_threads - 1) // n_threads
-        start, stop = thread * stretch, min((thread + 1) * stretch, n_bins)
-        reached = int64(0)
-        for own in range(start, stop):
-            reached += histogram[plane, cell + has_missing + own]
-        partial[thread] = reached
-        jit.syncthreads()
-        reached = _sum_of_first(partial, thread)
-        jit.syncthreads()
-        for own in range(start, stop):
-            reached += histogram[plane, cell + has_missing + own]
-            for side in range(1 + has_missing):
-                candidate = layout[feature, FIRST_CANDIDATE] + (own << has_missing) + side
-                if candidate < layout[feature + 1, FIRST_CANDIDATE]:
-                    left = float64(reached + side * histogram[plane, cell])
-                    out[node, channel, candidate - layout[first, FIRST_CANDIDATE]] = (
-                        left * scale[node, channel]
-                    )
+        begin, end = layout[feature, FIRST_CANDIDATE], layout[feature + 1, FIRST_CANDIDATE]
+        offset, missing = layout[first, FIRST_CANDIDATE], histogram[plane, cell] * has_missing
+        unit, before = scale[node, channel], 0
+        for top in range(0, n_bins, n_threads):
+            own = top + thread
+            reached, total = block_running_sum(
+                histogram[plane, cell + has_missing + own] if own < n_bins else 0, partial
+            )
+            candidate = begin + (own << has_missing)
+            if candidate < end:
+                out[node, channel, candidate - offset] = float64(before + reached) * unit
+            if has_missing > 0 and candidate + 1 < end:
+                out[node, channel, candidate + 1 - offset] = float64(before + reached + missing) * unit
+            before += total
 
 
 @rawkernel
@@ -114,7 +107,7 @@ def cut(
     histogram: Array, planes: Array, candidates: Array, layout: Array, candidate_start: Array,
     splits: Array, halves: Array,
 ) -> None:  # fmt: skip
-    partial = jit.shared_memory(int64, None)
+    partial = jit.shared_memory(int64, WARP)
     thread, n_threads, n_channels = int64(jit.threadIdx.x), int64(jit.blockDim.x), planes.shape[1]
     for task in range(int64(jit.blockIdx.x), len(planes) * n_channels, int64(jit.gridDim.x)):
         node, channel = task // n_channels, task % n_channels
@@ -132,13 +125,10 @@ def cut(
                 is_left = split_sends_left(splits, node, code)
             if is_left:
                 total += histogram[plane, cell + code]
-        partial[thread] = total
-        jit.syncthreads()
+        _, left = block_running_sum(total, partial)
         if thread == 0:
-            left = _sum_of_first(partial, n_threads)
             halves[node, channel] = left
             halves[len(planes) + node, channel] = histogram[plane, 0] - left
-        jit.syncthreads()
         if thread == 0 and channel == 0 and len(candidates) > 0:
             splits[node, 0] = feature
             splits[node, 1] = low
