@@ -121,28 +121,23 @@ class CudaBinning(Gpu):
 
 def _read(block: Array, columns: Array, n_columns: int, by_column: bool) -> Array:
     """Return columns as float64, so that only this kernel is compiled for each dtype."""
-    shape, steps = (
-        ((n_columns, len(block)), (1, len(block))) if by_column else ((len(block), n_columns), (n_columns, 1))
-    )
-    out = xp.empty(shape, dtype=xp.float64)
+    out = xp.empty((n_columns, len(block)) if by_column else (len(block), n_columns), dtype=xp.float64)
     bits = block.view(xp.int32) if block.dtype == xp.float32 else absent(xp.int32, 2)
-    launch(read_cells, out.size, block, bits, columns, n_columns, *steps, out.ravel())
+    launch(read_cells, out.size, block, bits, columns, by_column, out)
     return out
 
 
 @rawkernel
-def read_cells(
-    block: Array, bits: Array, columns: Array, n_columns: int, row_step: int, column_step: int, out: Array
-) -> None:
+def read_cells(block: Array, bits: Array, columns: Array, by_column: bool, out: Array) -> None:
     """CuPy reads a float32 subnormal as zero, so its `bits` are consulted."""
-    for item in range(first_item(), len(out), item_stride()):
-        row = item // n_columns
-        place = item - row * n_columns
+    for item in range(first_item(), out.size, item_stride()):
+        outer, inner = item // out.shape[1], item % out.shape[1]
+        row, place = inner if by_column else outer, outer if by_column else inner
         column = columns[place] if len(columns) > 0 else place
         value = float64(block[row, column])
         if value == 0:  # -0.0 too
             value = _subnormal_value(int64(bits[row, column])) if len(bits) > 0 else 0.0
-        out[row * row_step + place * column_step] = value
+        out[outer, inner] = value
 
 
 @rawkernel
