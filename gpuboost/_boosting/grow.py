@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost._arrays import Array, Namespace, elementwise, to_host
+from gpuboost._boosting.batches import BatchSearch, Live
 from gpuboost._boosting.best_first import BestFirst
 from gpuboost._boosting.criteria import gains
 from gpuboost._boosting.draws import ROOT_PATH, FeatureDraws, RowDraws, child_paths
@@ -62,7 +63,7 @@ class TreeGrower:
         self.search, self.weights, self.settings = search, weights, settings
         self.xp, self.rows, self.bins = search.xp, weights.rows, search.bins
         self._is_right = self.xp.asarray([[[False]], [[True]]])
-        self._n_whole_levels, self._batch_cells = self._plan_levels()
+        self._n_whole_levels, batch_cells = self._plan_levels()
         self.has_fixed_shapes = (
             self._n_whole_levels == settings.max_depth
             and len(search.feature_blocks(self.rows.n_channels)) <= 1
@@ -77,6 +78,7 @@ class TreeGrower:
         if settings.max_features is not None:
             self._draws = FeatureDraws(self.xp, self.bins, settings.max_features, tree)
             self._uploaded_paths = [self.xp.asarray(paths) for paths in self._paths]
+        self._batches = BatchSearch(search, self.rows, self._draws, batch_cells)
 
     def fit(self) -> tuple[Leaves, GrownTree]:
         weights, drawn = self.weights, self._row_draws
@@ -158,12 +160,7 @@ class TreeGrower:
                 f"A tree of {len(totals) + len(live):,} leaves on so many classes needs",
                 "Lower max_depth, or set max_leaf_nodes.",
             )
-            batch_of = (
-                np.cumsum(np.count_nonzero(totals[live], axis=1)) * self.bins.n_cells // self._batch_cells
-            )
-            batches = np.split(live, np.flatnonzero(np.diff(batch_of)) + 1)
-            found = [self._search_batch(batch, totals, scale, paths) for batch in batches]
-            splits, left = (np.concatenate(part) for part in zip(*found, strict=True))
+            splits, left = self._batches.splits(Live(live, totals, scale, paths))
             right = totals[live] - left
             is_split = right.any(axis=1)
             if best_first and is_split.any():
@@ -202,40 +199,6 @@ class TreeGrower:
                 totals[levels[-1].parents], right = np.split(levels[-1].halves, 2)
                 totals = np.concatenate([totals, right])
         return xp.asarray(totals), counts
-
-    def _search_batch(
-        self, leaves: np.ndarray, totals: np.ndarray, scale: np.ndarray, paths: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the best splits of `leaves` and their left totals. Absent channels share plane 0."""
-        xp, total = self.xp, totals[leaves]
-        compact = self.search.criterion.ignores_absent_channels
-        present = total != 0 if compact else np.ones(total.shape, dtype=bool)
-        planes = np.cumsum(present).reshape(present.shape) * present
-        plane_of = np.full(totals.shape, -1)
-        plane_of[leaves] = np.where(present, planes, -1)
-        histogram = self.rows.histogram(xp.asarray(plane_of), int(planes.max()) + 1)
-
-        channels = np.argsort(present, axis=1, kind="stable")  # the present ones last
-        splits, left = np.empty((len(leaves), self.bins.split_width), np.int64), np.zeros_like(total)
-        for group, width in self._group_alike(present):
-            chosen = group[:, None], channels[group, -width:]
-            nodes = Nodes(
-                xp.asarray(planes[chosen]),
-                xp.asarray(scale[chosen[1]]),
-                xp.asarray(total[chosen] * scale[chosen[1]]),
-                self._draws and self._draws.order(xp.asarray(paths[leaves[group]])),
-            )
-            splits[group], halves = map(to_host, self.search.split(histogram, nodes, at_root=False))
-            left[chosen] = halves[: len(group)]
-        return splits, left
-
-    def _group_alike(self, present: np.ndarray) -> list[tuple[np.ndarray, int]]:
-        """Deep nodes hold few classes. Return groups of nodes, each with the most channels that one has."""
-        n_present = present.sum(axis=1)
-        if present.size * self.bins.n_candidates <= self.search.backend.search_cells:
-            return [(np.arange(len(present)), int(n_present.max()))]
-        widths = np.minimum(2 ** np.ceil(np.log2(n_present)).astype(np.int64), present.shape[1])
-        return [(np.flatnonzero(widths == width), width) for width in np.unique(widths).tolist()]
 
     def _plan_levels(self) -> tuple[int, int]:
         """Return the number of whole levels, and the cells that are searched together below them.

@@ -20,7 +20,7 @@ from gpuboost._layout.bins import Bins
 from gpuboost.backends.portable import Backend
 
 _UNUSABLE = -1e300
-_CLEAR_GAIN = 1e-9  # as a share of the node's weight; the tests for chance are finer
+CLEAR_GAIN = 1e-9  # as a share of the node's weight; the tests for chance are finer
 
 
 class Nodes(NamedTuple):
@@ -73,10 +73,16 @@ class SplitSearch:
         self.cells = backend.cells(bins)
         self.criterion, self._terms = criterion, cache(criterion.terms)
         self.min_samples_leaf, self.min_leaf_weight = min_samples_leaf, min_leaf_weight
+        self.n_observations = n_observations
         self.sets = (
             CategorySets(backend, bins, criterion, n_observations) if bins.is_categorical.any() else None
         )
         self._blocks: dict[int, list[tuple[int, int]]] = {}
+
+    def on(self, bins: Bins) -> SplitSearch:
+        """Return the same search on other bins."""
+        limits = self.min_samples_leaf, self.min_leaf_weight, self.n_observations
+        return SplitSearch(self.backend, bins, self.criterion, *limits)
 
     def split(self, histogram: Array, nodes: Nodes, at_root: bool) -> tuple[Array, Array]:
         """Return each node's best split and the units in its halves, as `Cells.cut` does."""
@@ -159,7 +165,7 @@ class SplitSearch:
     ) -> tuple[Array, Array]:
         """Where the drawn features gain nothing, draw on up to the first that does."""
         xp, criterion, total = self.xp, self.criterion, self._weights_of(nodes)[:, :, None]
-        gaining = criterion.score(xp, 0 * total, total) + _CLEAR_GAIN * criterion.weight(xp, total)
+        gaining = criterion.score(xp, 0 * total, total) + CLEAR_GAIN * criterion.weight(xp, total)
         if self.cells.compiles_terms:  # it passes over the other features, so a second search costs less
             best, winner = self._best_of(partial(self.scores, histogram, nodes, at_root=at_root), blocks)
             if len(again := np.flatnonzero(best <= gaining[:, 0])):

@@ -88,8 +88,9 @@ class Bins:
     def split_width(self) -> int:
         return FIRST_WORD + (int(self.n_codes[self.is_categorical].max(initial=0)) + 63) // 64
 
+    @cached_property
     def table(self) -> np.ndarray:
-        """Return the layout for kernels: a row for each feature, and a last one with the two ends."""
+        """The layout for kernels: a row for each feature, and a last one with the two ends."""
         per_feature = np.pad([self.n_codes, self.has_missing], ((0, 0), (0, 1)))
         return np.stack([self.cell_start, self.candidate_start, *per_feature], axis=1)
 

@@ -98,6 +98,10 @@ class Rows(ABC):
     n_channels: int
     n_additions: int  # what adding every row to a histogram takes
 
+    ranks_codes = False  # whether it has the next two, as `CpuRows` defines them
+    leaf_sizes: Callable[[int], np.ndarray]
+    ranked_histogram: Callable[[np.ndarray, np.ndarray, np.ndarray, Bins], tuple[Array, np.ndarray]]
+
     @abstractmethod
     def split(self, parents: Array | None, splits: Array, n_leaves: int) -> Array:
         """Move the rows of leaf `parents[i]` that go right at `splits[i]` to leaf `n_leaves + i`.

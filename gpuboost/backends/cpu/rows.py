@@ -10,9 +10,10 @@ import numpy as np
 from gpuboost._arrays import Array
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import RowData, SparseCodes
+from gpuboost._layout.runs import starts_of
 from gpuboost.backends.base import Block, LocalRows
 from gpuboost.backends.cpu import histogram_kernels as kernels
-from gpuboost.backends.cpu import routing
+from gpuboost.backends.cpu import ranking, routing
 from gpuboost.backends.cpu.histograms import ADDITIONS_PER_THREAD, NO_FACTORS, NO_PLANES, Accumulator, shares
 from gpuboost.backends.cpu.layouts import NO_LISTS, copy_columns, list_unusual_codes
 from gpuboost.backends.threads import map_on_threads
@@ -29,6 +30,7 @@ class CpuRows(LocalRows):
         else:
             panels = data.codes.panels
             lists = list_unusual_codes(panels, bins, self._n_threads)
+        self.ranks_codes, self._panels = not isinstance(data.codes, SparseCodes), panels
         if lists is not NO_LISTS:
             self.n_additions = len(self.weights) * (len(lists.cells) + self.n_rows)
         self._accumulator = Accumulator(self, panels, lists, self._n_threads)
@@ -68,6 +70,45 @@ class CpuRows(LocalRows):
         histogram = np.zeros((n_planes, self.bins.n_cells), np.int64)
         self._accumulator.add(plane_of, NO_FACTORS, np.empty(0), histogram)
         return histogram
+
+    def leaf_sizes(self, n_leaves: int) -> np.ndarray:
+        """Return how many rows each leaf adds to a histogram."""
+        return np.bincount(self._added_leaves(), minlength=n_leaves)
+
+    def ranked_histogram(
+        self, leaves: np.ndarray, planes: np.ndarray, features: np.ndarray, narrow: Bins
+    ) -> tuple[Array, np.ndarray]:
+        """Add `leaves[i]` to `planes[i, channel]`, with its `features[i]` in the cells of `narrow`.
+
+        Where that has fewer bins, they stand for the first bin and the leaf's own codes, in order.
+        Returns the histogram, and the code that each cell stands for in each leaf.
+        """
+        leaf, n_codes = self._added_leaves(), int(self.bins.n_codes.max())
+        node_of = np.full(leaves.max() + 2, len(leaves), np.min_scalar_type(len(leaves)))
+        node_of[leaves] = np.arange(len(leaves))
+        node = node_of.take(leaf, mode="clip")
+        entries = np.flatnonzero(node < len(leaves))
+        entries = entries[np.argsort(node[entries], kind="stable")]
+        source, weights, label_start = self.drawn or (None, self.weights, self.label_start)
+        channels = self.channel_of.take(np.searchsorted(label_start[1:], entries, side="right"), axis=1)
+        sizes = np.bincount(node := node[entries], minlength=len(leaves))
+        rows = starts_of(sizes), entries if source is None else source[entries]
+        values = np.ascontiguousarray(planes[node, channels]), weights.take(entries, axis=1)
+        histogram = np.zeros((planes.max() + 1, narrow.n_cells), np.int64)
+        codes = np.zeros((len(leaves), narrow.n_cells), np.int32)
+        scratch = (
+            *(np.zeros((n_codes >> shift) + 1, np.int64) for shift in (6, 12)),
+            np.empty(n_codes, np.int32),
+            np.empty(sizes.max(), np.int64),
+            np.empty((len(weights), sizes.max()), np.int64),
+        )
+        ranking.add_ranked(
+            self._panels, self.bins.table, narrow.table, features, *rows, *values, histogram, codes, *scratch
+        )
+        return histogram, codes
+
+    def _added_leaves(self) -> np.ndarray:
+        return self.leaf if self.drawn is None else self.leaf[self.drawn[0]]
 
     def reweight(self, factors: Array, scale: Array, histogram: Array | None) -> Array:
         if histogram is None:

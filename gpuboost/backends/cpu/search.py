@@ -32,7 +32,7 @@ class CpuCells(Cells):
 
     def __init__(self, bins: Bins) -> None:
         super().__init__(np, bins)
-        self._layout = bins.table()
+        self._layout = bins.table
         self._most_candidates = int(np.diff(bins.candidate_start).max())
 
     def scores(

@@ -39,7 +39,7 @@ _FEW_TASKS = 2048  # up to which a whole block for each feature is quicker than 
 class CudaCells(Cells):
     def __init__(self, bins: Bins) -> None:
         super().__init__(xp, bins)
-        self.layout = xp.asarray(bins.table())
+        self.layout = xp.asarray(bins.table)
         self._most_bins = int(bins.n_bins.max())
 
     def left_sums(self, histogram: Array, planes: Array, scale: Array, first: int, last: int) -> Array:
