@@ -11,6 +11,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TextIO
 
+import gpuboost
 from bench.report import Report
 from bench.results import Case
 from bench.settings import Settings, UnavailableError
@@ -26,13 +27,13 @@ def command_line() -> argparse.ArgumentParser:
     )
     add("--detection", type=Path, metavar="DIR", help="likewise, the folder of the detector's pictures")
     add("--device", choices=["cpu", "cuda"], default=Settings.device, help="cuda runs the gpu suite")
-    add("--repeats", type=int, default=Settings.repeats, metavar="N", help="readings for each contender")
+    add("--repeats", type=int, default=Settings.repeats, metavar="N", help="readings of each contender")
     add(
         "--budget",
         type=float,
         default=Settings.budget,
         metavar="S",
-        help="seconds that end its repeats early",
+        help="seconds after which a case is not repeated",
     )
     add("--scale", type=float, default=Settings.scale, metavar="S", help="multiply the rows by this")
     add("--only-ours", action="store_true", help="leave the peers out")
@@ -91,7 +92,7 @@ def main() -> int:
         print(*names, sep="\n")
         return 0
 
-    os.environ["OMP_NUM_THREADS"] = str(settings.threads)  # or scikit-learn uses physical cores only
+    gpuboost.use_compiled_kernels()  # or a case would depend on the work of those before it
     warnings.filterwarnings("ignore", module="lightgbm|xgboost|sklearn")
     report, start = Report(settings, reserve_stdout(), json_path), time.perf_counter()
     for suite, cases in groupby(names, suite_of):

@@ -14,31 +14,30 @@ from bench.results import Row, speedup
 from bench.settings import Settings
 from bench.timing import Contender, race
 
-WARM_UP_ROWS = 200
 WARM_UP_TREES = 2
 
 
 def fitter(library: Library, data: Dataset, shape: Shape, method: str = "fit", **changes: Any) -> Contender:
-    """Return a contender that fits. Only ours warms up at full size, since its kernels depend on the size."""
-    data, fit, peer = library.placed(data), getattr(library, method), not isinstance(library, Ours)
+    data, fit = library.placed(data), getattr(library, method)
     contender = Contender(
         library.name,
         run=partial(fit, data, shape),
-        warm_up=partial(fit, data.sample(WARM_UP_ROWS), replace(shape, trees=WARM_UP_TREES))
-        if peer
-        else None,
+        warm_up=partial(fit, data, replace(shape, trees=WARM_UP_TREES)),
         score=lambda model: data.score(library.predict(model, data.X_test)),
-        peer=peer,
+        peer=not isinstance(library, Ours),
     )
     return replace(contender, **changes)
 
 
-def already_warm() -> None:
-    """Stand in for a warm-up that has been done."""
+def extrapolated(library: Library, data: Dataset, shape: Shape, n_rounds: int) -> Contender:
+    """Return a contender whose time follows from the slope between one tree and `n_rounds` more."""
+    one, factor = fitter(library, data, replace(shape, trees=1)).run, (shape.trees - 1) / n_rounds
+    return fitter(library, data, replace(shape, trees=1 + n_rounds), warm_up=one, shorter=one, factor=factor)
 
 
 def describe(data: Dataset, shape: Shape) -> str:
-    return f"{data.shape}, {shape.trees} trees of depth {shape.depth}"
+    algorithm = "R2" if data.regression else shape.algorithm
+    return f"{data.shape}, {shape.trees} {algorithm} trees of depth {shape.depth}"
 
 
 def rounds_that_run(settings: Settings, data: Dataset, shape: Shape) -> tuple[Shape, str]:
@@ -59,29 +58,26 @@ class Fit:
     target: float | None = 2
     method: str = "fit"
     kinds: Kinds | None = None
-    peer_rounds: int | None = None  # time this many of a peer's rounds, and extrapolate
+    peer_rounds: int | None = None  # time a peer's first round and so many more, and extrapolate
 
     def __call__(self, settings: Settings) -> Iterator[Row]:
         data = self.source(settings)
         reached, note = rounds_that_run(settings, data, self.shape)
-        timed = replace(reached, trees=min(self.peer_rounds or reached.trees, reached.trees))
-        if timed != reached:
-            note += f"; a peer's score is after the {timed.trees} timed, and its set-up is extrapolated too"
-        ours = self.ours(settings, data)
-        rivals = [
-            fitter(library, data, timed, self.method, factor=reached.trees / timed.trees)
-            for library in peers(settings, data, self.kinds)
-        ]
+        ours, libraries = self.ours(settings, data), peers(settings, data, self.kinds)
+        if self.peer_rounds and reached.trees > 1 + self.peer_rounds:
+            note += f"; a peer's score is after the {1 + self.peer_rounds} timed"
+            rivals = [extrapolated(library, data, reached, self.peer_rounds) for library in libraries]
+        else:
+            rivals = [fitter(library, data, reached, self.method) for library in libraries]
         timings = race([*ours.values(), *rivals], settings)
         for label, timing in zip(ours, timings, strict=False):
             yield speedup([timing, *timings[len(ours) :]], self.target, label, note)
 
     def ours(self, settings: Settings, data: Dataset) -> dict[str, Contender]:
         """Return our contenders by their labels: a regressor runs with and without `keep_best`."""
-        warm_up = already_warm if self.method == "fit" else None
         fit = partial(fitter, Ours(settings), data, method=self.method)
         if not data.regression:
-            return {"": fit(self.shape, warm_up=warm_up)}
+            return {"": fit(self.shape)}
         return {f"keep_best={keep}": fit(replace(self.shape, keep_best=keep)) for keep in (True, False)}
 
 
@@ -134,6 +130,5 @@ class Call:
         if predictor is None:
             return None
         X = first_rows(library.placed(data).X, library.settings.scaled(self.rows))
-        peer = not isinstance(library, Ours)
-        warm_up = partial(exhausted, predictor, X[:WARM_UP_ROWS]) if peer else None
-        return Contender(library.name, partial(exhausted, predictor, X), warm_up, lambda _: score, peer)
+        run = partial(exhausted, predictor, X)
+        return Contender(library.name, run, score=lambda _: score, peer=not isinstance(library, Ours))

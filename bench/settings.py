@@ -18,7 +18,7 @@ class Settings:
     detection: Path | None = None
     device: str = "cpu"
     repeats: int = 3
-    budget: float = 10.0  # seconds after which a contender is not repeated
+    budget: float = 10.0  # a contender's seconds after which a case is not repeated
     scale: float = 1.0
     only_ours: bool = False
     threads: int = field(default_factory=joblib.cpu_count)

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from bench import memory
@@ -21,7 +22,8 @@ class Contender:
     warm_up: Callable[[], Any] | None = None  # None: one run
     score: Callable[[Any], float] | None = None  # of what `run` returns
     peer: bool = False
-    factor: float = 1.0  # the whole job as a multiple of what `run` does
+    factor: float = 1.0  # the whole job as a multiple of what `run` does; both beyond `shorter`, if given
+    shorter: Callable[[], Any] | None = None  # has the set-up of `run`, which is then counted once
     in_process: bool = True  # whether our memory is the contender's
 
 
@@ -71,25 +73,27 @@ def take_reading(contender: Contender, timing: Timing, settings: Settings) -> No
     while seconds < SHORTEST_READING:
         seconds += clock(contender.run, settings)[0]
         calls += 1
-    timing.seconds.append(contender.factor * seconds / calls)
+    start_up = min(clock(contender.shorter, settings)[0], seconds / calls) if contender.shorter else 0.0
+    timing.seconds.append(start_up + contender.factor * (seconds / calls - start_up))
     if first and contender.score:
         timing.score = contender.score(result)
 
 
-def worth_repeating(timing: Timing, rivals: list[Timing], settings: Settings) -> bool:
-    if timing.extrapolated or sum(timing.seconds) > settings.budget:
-        return False
-    return not timing.peer or timing.seconds[0] <= CLOSE_RIVAL * min(rival.seconds[0] for rival in rivals)
+def worth_repeating(timings: list[Timing], settings: Settings) -> list[bool]:
+    """Ours and its close rivals get the same number of readings, until one of them has used up the budget."""
+    fastest = min((timing.seconds[0] for timing in timings if timing.peer), default=0.0)
+    is_close = [not timing.peer or timing.seconds[0] <= CLOSE_RIVAL * fastest for timing in timings]
+    has_time = all(sum(timing.seconds) <= settings.budget for timing in compress(timings, is_close))
+    return [close and has_time for close in is_close]
 
 
 def race(contenders: Sequence[Contender], settings: Settings) -> list[Timing]:
     """Warm everyone up, then time them in turn, so that a busy spell on the machine slows them all."""
     timings = [Timing(each.name, each.peer, extrapolated=each.factor != 1) for each in contenders]
-    rivals = [timing for timing in timings if timing.peer]
     for contender in contenders:
         (contender.warm_up or contender.run)()
     for repeat in range(settings.repeats):
-        for contender, timing in zip(contenders, timings, strict=True):
-            if repeat == 0 or worth_repeating(timing, rivals, settings):
-                take_reading(contender, timing, settings)
+        chosen = worth_repeating(timings, settings) if repeat else [True] * len(timings)
+        for contender, timing in compress(zip(contenders, timings, strict=True), chosen):
+            take_reading(contender, timing, settings)
     return timings

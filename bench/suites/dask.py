@@ -19,7 +19,6 @@ from bench.timing import Contender, race
 LOOPBACK = "127.0.0.1"
 WORKERS = 2
 STUMPS, FEW_STUMPS = Shape(200), Shape(20)
-PEER_WARM_UP_ROWS = 2000
 
 
 def sharded(client: Any, data: Dataset) -> tuple[Any, Any]:
@@ -70,17 +69,16 @@ def two_workers(settings: Settings) -> Iterator[Row]:
         LocalCluster(n_workers=WORKERS, threads_per_worker=1, memory_limit=0, **addresses) as cluster,
         Client(cluster) as client,
     ):
-        shards, few_shards = sharded(client, data), sharded(client, data.sample(PEER_WARM_UP_ROWS))
+        shards = sharded(client, data)
 
         def contender(library: Library, shape: Shape) -> Contender:
-            peer = not isinstance(library, Ours)
             brief = distributed_estimator(library, data, replace(shape, trees=2))
             return Contender(
                 f"{library.module}.dask",
                 run=partial(distributed_estimator(library, data, shape).fit, *shards),
-                warm_up=partial(brief.fit, *(few_shards if peer else shards)),
+                warm_up=partial(brief.fit, *shards),
                 score=lambda model: data.score(model.predict(da.from_array(data.X_test)).compute()),
-                peer=peer,
+                peer=not isinstance(library, Ours),
                 in_process=False,
             )
 
@@ -88,7 +86,7 @@ def two_workers(settings: Settings) -> Iterator[Row]:
         contenders = [
             contender(Ours(per_worker), STUMPS),
             contender(Ours(per_worker), FEW_STUMPS),
-            fitter(threaded, data, STUMPS, name="two threads", warm_up=partial(threaded.fit, data, Shape(2))),
+            fitter(threaded, data, STUMPS, name="two threads"),
             *(contender(library, STUMPS) for library in peers(per_worker, data, (XGBoost, LightGBM))),
         ]
         ours, brief, local, *rivals = race(contenders, settings)

@@ -6,7 +6,6 @@ from typing import Any
 
 from sklearn import ensemble, tree
 
-import gpuboost
 from bench import datasets
 from bench.comparisons import describe
 from bench.libraries import Ours, ScikitAdaBoost, Shape
@@ -18,7 +17,6 @@ SHAPE = Shape(30, depth=14)
 
 
 def against_scikit_learn(settings: Settings, target: float, **parameters: Any) -> Iterator[Row]:
-    gpuboost.use_compiled_kernels()
     data = datasets.stored(settings, "california")
     models = {Ours.name: Ours(settings).estimator(data, SHAPE).set_params(random_state=0, **parameters)}
     if not settings.only_ours:

@@ -50,7 +50,6 @@ def stock_path(name: str) -> str:
 def detector(path: str | None = None, **parameters: Any) -> Any:
     import gpuboost.vision
 
-    gpuboost.use_compiled_kernels()
     kind = gpuboost.vision.CascadeDetector
     return (partial(kind.from_opencv, path) if path else kind)(device="cpu", **parameters)
 

@@ -3,13 +3,14 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from bench import datasets
 from bench.comparisons import Fit, describe, fitter
 from bench.datasets import Dataset
 from bench.libraries import Library, Ours, Shape, peers
-from bench.results import Row, slowdown, speedup
+from bench.results import SLOWDOWN, Row, slowdown, speedup
 from bench.settings import Settings
 from bench.timing import Contender, race
 
@@ -37,7 +38,7 @@ def mh_on_mnist(settings: Settings) -> Iterator[Row]:
         return fitter(library, data, shape, score=score)
 
     timings = race([contender(library) for library in [ours, *peers(settings, data)]], settings)
-    yield speedup(timings, 4, "equal rounds", f"{describe(data, shape)}; a booster grows ten a round")
+    yield speedup(timings, 6, "equal rounds", f"{describe(data, shape)}; a booster grows ten a round")
 
     reached = {library: rounds for library, rounds in needed.items() if rounds <= shape.trees}
     if ours not in reached:  # a stump learns less than a booster's ten trees, so allow it ten times as many
@@ -64,17 +65,31 @@ def frames_against_array(settings: Settings) -> Iterator[Row]:
         yield slowdown([frame, array], 1.5, frame.name, describe(data, shape))
 
 
+def tenfold_classes(settings: Settings) -> Iterator[Row]:
+    """A round's cost is the slope between two lengths, which leaves out the binning."""
+    sources = [partial(datasets.generated, rows=20_000, classes=classes) for classes in (1000, 100)]
+    shapes = [Shape(trees, algorithm="MH") for trees in (30, 10)]
+    jobs = [fitter(Ours(settings), source(settings), shape) for source in sources for shape in shapes]
+    many, many_short, few, few_short = (timing.median for timing in race(jobs, settings))
+    note = "a round of MH stumps on 20,000 x 28, with 1,000 classes against 100"
+    yield Row((many - many_short) / (few - few_short), SLOWDOWN, at_most=12, note=note)
+
+
 CASES = {
-    "small": Fit(datasets.small, Shape(50), target=2),
-    "tall": Fit(datasets.tall, Shape(200), target=5),
-    "wide": Fit(datasets.wide, Shape(200), target=3),
+    "small": Fit(datasets.small, Shape(50), target=1.2),
+    "tall": Fit(datasets.tall, Shape(200), target=10),
+    "wide": Fit(datasets.wide, Shape(200), target=6),
     "mnist01/uint8": Fit(datasets.mnist01, Shape(100), target=3),
     "mnist01/float32": Fit(datasets.mnist01_float32, Shape(100), target=2),
-    "mnist10/uint8": Fit(datasets.mnist10, Shape(200), target=3),
+    "mnist10/uint8": Fit(datasets.mnist10, Shape(200), target=5),
     "mnist10/float32": Fit(datasets.mnist10_float32, Shape(200), target=2),
     "depth3/tall": Fit(datasets.tall, Shape(100, depth=3), target=2),
     "depth3/mnist10": Fit(datasets.mnist10, Shape(100, depth=3), target=2),
+    "depth8": Fit(datasets.tall, Shape(30, depth=8), target=2),
+    "covertype": Fit(partial(datasets.stored, name="covertype"), Shape(140, depth=6), target=2),
     "mh": mh_on_mnist,
+    "mh100": Fit(partial(datasets.generated, rows=20_000, classes=100), Shape(50, algorithm="MH"), target=10),
+    "classes": tenfold_classes,
     "r2": Fit(datasets.tall_regression, Shape(100, depth=3), target=1.5),
     "sms": Fit(datasets.sms, Shape(400), target=2),
     "frame": frames_against_array,

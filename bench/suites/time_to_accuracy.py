@@ -109,7 +109,6 @@ def reached(
 
 
 def time_to_accuracy(settings: Settings, source: Source, least: float) -> Iterator[Row]:
-    gpuboost.use_compiled_kernels()
     data, (*tuned, defaults) = source(settings), peers()
     seconds, model = clock(partial(fit, defaults, 100, data, settings), settings)
     target = SLACK * (1 - data.score(model.predict(data.X_test)))

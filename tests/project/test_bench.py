@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench.results import Row, speedup
 from bench.settings import Settings
-from bench.timing import Timing, worth_repeating
+from bench.timing import Contender, Timing, race, worth_repeating
 
 ROOT = Path(__file__).parents[2]
 
@@ -52,7 +52,15 @@ def test_the_ratio_is_to_the_fastest_peer() -> None:
     assert Row(None, at_least=3).met is None
 
 
-def test_only_close_rivals_are_repeated() -> None:
-    rivals = [Timing("peer", peer=True, seconds=[seconds]) for seconds in (1, 1.4, 1.6)]
+def test_ours_and_its_close_rivals_are_repeated_together() -> None:
+    timings = [Timing("ours", seconds=[0.1]), *(Timing("peer", True, seconds=[s]) for s in (1, 1.4, 1.6))]
 
-    assert [worth_repeating(rival, rivals, Settings()) for rival in rivals] == [True, True, False]
+    assert worth_repeating(timings, Settings(budget=1.5)) == [True, True, True, False]
+    assert not any(worth_repeating(timings, Settings(budget=1.2)))
+
+
+def test_an_extrapolated_peer_pays_for_its_set_up_once(monkeypatch) -> None:
+    monkeypatch.setattr("bench.timing.clock", lambda call, settings: (call(), None))
+    peer = Contender("peer", lambda: 100 + 3, shorter=lambda: 100 + 1, factor=(50 - 1) / 2, peer=True)
+
+    assert race([peer], Settings(repeats=1))[0].median == 100 + 50
