@@ -24,6 +24,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::gpuboost.BoostingWarning")
 
 AWKWARD = [0.0, -0.0, 1.0, -1.0, 2.5, np.inf, -np.inf, np.nan, -np.nan]
 BLOCKS = {
+    "last bits": lambda rng, shape: (
+        rng.choice([-1, 0, 1], shape) * (1 + rng.integers(0, 999, shape) * 2.0**-52)
+    ),
     "awkward": lambda rng, shape: rng.choice(AWKWARD, shape),
     "subnormal": lambda rng, shape: rng.choice([*AWKWARD, 5e-324, -5e-324, 1e308], shape),
     "every bit used": lambda rng, shape: rng.normal(size=shape),

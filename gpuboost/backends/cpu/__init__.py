@@ -92,13 +92,19 @@ class CpuBackend(Backend):
     ) -> tuple[Array, Array]:
         # Sorting keys is three times as fast as an argsort.
         keys, tile = np.empty((len(columns), len(rows)), np.int64), np.empty(_TILE)
-        index_mask = (1 << len(rows).bit_length()) - 1
-        if not binning.pack_columns(block, rows, columns, index_mask, tile, tile.view(np.int64), keys):
-            return super().sort_columns(block, rows, columns, mass)
+        values, index_mask = np.empty(keys.shape), (1 << len(rows).bit_length()) - 1
+        binning.pack_columns(block, rows, columns, index_mask, tile, tile.view(np.int64), keys, values)
         keys.sort(axis=1)
-        ordered_mass = np.empty(keys.size, np.int64)
-        binning.unpack_columns(keys.ravel(), index_mask, mass, ordered_mass)
-        return keys.ravel().view(np.float64), ordered_mass
+        ordered, ordered_mass, is_sorted = (
+            keys.view(np.float64),
+            np.empty_like(keys),
+            np.empty(len(keys), bool),
+        )
+        binning.unpack_columns(keys, index_mask, values, mass, ordered, ordered_mass, is_sorted)
+        for column in np.flatnonzero(~is_sorted):  # it has values that differ only in the bits of the index
+            order = np.argsort(ordered[column], kind="stable")
+            ordered[column], ordered_mass[column] = ordered[column, order], ordered_mass[column, order]
+        return ordered.ravel(), ordered_mass.ravel()
 
     def panel_width(self, n_features: int) -> int:
         return -(-n_features // -(-n_features // _PANEL_WIDTH))

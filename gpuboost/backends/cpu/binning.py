@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from numba import int32, int64, uint64
+import numpy as np
+from numba import int32, uint64
 
 from gpuboost._arrays import Array
 from gpuboost.backends.cpu.jit import helper, kernel
@@ -173,33 +174,45 @@ def assign_codes(
 
 @kernel
 def pack_columns(
-    block: Array, rows: Array, columns: Array, index_mask: int, tile: Array, bits: Array, keys: Array
-) -> bool:
-    """Write keys that sort as the values do and hold each row's index in their spare low bits.
-
-    Returns False if a value needs those bits.
-    """
-    used = int64(0)
+    block: Array,
+    rows: Array,
+    columns: Array,
+    index_mask: int,
+    tile: Array,
+    bits: Array,
+    keys: Array,
+    values: Array,
+) -> None:
+    """Write the `values`, and keys that have each row's index in the place of their lowest bits."""
     for group in range(0, len(columns), TILE_COLUMNS):
         group_columns = columns[group : group + TILE_COLUMNS]
         for top in range(0, len(rows), TILE_ROWS):
             count = min(TILE_ROWS, len(rows) - top)
             _load(block, rows[top:], count, group_columns, tile)
             for j in range(len(group_columns)):
-                out = keys[group + j, top:]
+                own_keys, own_values = keys[group + j, top:], values[group + j, top:]
                 for i in range(count):
                     key = bits[j, i] if tile[j, i] == tile[j, i] else 0x7FF8000000000000
-                    used |= key
-                    out[i] = (key ^ ((key >> 63) & 0x7FFFFFFFFFFFFFFF)) & ~index_mask | (top + i)
-            if used & index_mask:
-                return False
-    return True
+                    own_keys[i] = (key ^ ((key >> 63) & 0x7FFFFFFFFFFFFFFF)) & ~index_mask | (top + i)
+                    own_values[i] = tile[j, i]
 
 
 @kernel
-def unpack_columns(keys: Array, index_mask: int, mass: Array, ordered_mass: Array) -> None:
-    """Turn flat keys back into the bits of their values, and look up their rows' mass."""
-    for i in range(len(keys)):
-        key = keys[i]
-        ordered_mass[i] = mass[uint64(key & index_mask)]
-        keys[i] = (key ^ ((key >> 63) & 0x7FFFFFFFFFFFFFFF)) & ~index_mask
+def unpack_columns(
+    keys: Array,
+    index_mask: int,
+    values: Array,
+    mass: Array,
+    ordered: Array,
+    ordered_mass: Array,
+    is_sorted: Array,
+) -> None:
+    """Look up the values and mass of sorted keys' rows. `ordered` may be the memory of `keys`."""
+    for column in range(len(keys)):
+        previous, n_falls = -np.inf, 0
+        for i in range(keys.shape[1]):
+            row = uint64(keys[column, i] & index_mask)
+            value = values[column, row]
+            ordered[column, i], ordered_mass[column, i] = value, mass[row]
+            previous, n_falls = value, n_falls + (value < previous)
+        is_sorted[column] = n_falls == 0
