@@ -1,6 +1,6 @@
 """Seconds until the test error of LightGBM at its defaults, plus 2% of it.
 
-Each library gets the best of four settings, the same for every data set, with its rounds chosen afterwards.
+Each library gets the best of at most four settings, the same for all data, with its rounds chosen afterwards.
 """
 
 from collections.abc import Callable, Iterator
@@ -33,18 +33,12 @@ def ours(name: str, **parameters: Any) -> Setting:
     return Setting(f"gpuboost, {name}", make, lambda model, X: model.staged_predict(X))
 
 
+gentle = partial(ours, algorithm="GENTLE")
 OURS = [
-    ours("Gentle, depth 3", algorithm="GENTLE", max_depth=3, max_bins=64, learning_rate=0.4),
-    ours(
-        "Gentle, depth 6, drawn rows",
-        algorithm="GENTLE",
-        max_depth=6,
-        max_bins=32,
-        learning_rate=0.6,
-        subsample=20_000,
-    ),
-    ours("SAMME, depth 8, drawn rows", algorithm="SAMME", max_depth=8, max_bins=32, subsample=20_000),
-    ours("SAMME, depth 14", algorithm="SAMME", max_depth=14, max_bins=32),
+    gentle("Gentle, depth 3", max_depth=3, learning_rate=0.8),
+    gentle("Gentle, depth 6", max_depth=6, max_bins=32, learning_rate=0.7, subsample=20_000),
+    gentle("Gentle, depth 6, 8 bins", max_depth=6, max_bins=8, learning_rate=0.8, subsample=10_000),
+    ours("SAMME, depth 16", algorithm="SAMME", max_depth=16, max_bins=32),
 ]
 
 
@@ -75,6 +69,7 @@ def peers() -> list[Setting]:
     return [
         Setting("LightGBM, quick", quick, light),
         Setting("LightGBM, quick with GOSS", partial(quick, data_sample_strategy="goss"), light),
+        Setting("LightGBM, 8 bins with GOSS", partial(quick, data_sample_strategy="goss", max_bin=8), light),
         Setting("XGBoost, 32 bins", partial(XGBClassifier, max_bin=32, enable_categorical=True), extreme),
         Setting(DEFAULTS, partial(LGBMClassifier, verbose=-1), light),
     ]
