@@ -218,13 +218,14 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         with `per_label` come as (n_rows, n_classes).
         """
         model, table = self._read(X)
-        sample = read_sample(table, model.classes, y, sample_weight, "", getattr(self, "class_weight", None))
+        sample = read_sample(table, model, y, sample_weight, "", getattr(self, "class_weight", None))
         if per_label and not model.rule.per_label:
             raise ValueError(
                 f"per_label=True needs a weight per class, and {model.rule.name} has one per row."
             )
-        for weights in staged_row_weights(without_held_out(sample, model.held_out, model.seed), model):
-            yield return_like(weights.T if per_label else weights.sum(axis=0), X)
+        sample = without_held_out(sample, model.held_out, model.seed)
+        for weights in staged_row_weights(sample, model, per_label):
+            yield return_like(weights, X)
 
     @property
     def estimators_(self) -> Sequence[Any]:

@@ -125,9 +125,7 @@ def from_sklearn(fitted: Any, X: Any = None, y: Any = None) -> AdaBoostClassifie
     check_is_fitted(fitted)
     model = model_of(fitted)
     if X is not None or y is not None:
-        model = calibrated(
-            model, read_sample(model.reader.read(X, "from_sklearn"), model.classes, y, None), 1.0
-        )
+        model = calibrated(model, read_sample(model.reader.read(X, "from_sklearn"), model, y), 1.0)
     model = with_rough_probabilities(model)
     tree = as_tree_parameters(fitted.estimator_, is_classifier(fitted))
     parameters = (

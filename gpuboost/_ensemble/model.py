@@ -176,26 +176,35 @@ class Model:
         padded = xp.concat([scores, xp.min(scores, axis=1, keepdims=True) - gap], axis=1)
         return xp.take(padded, xp.asarray(self.listed_columns), axis=1)
 
-    def staged_winners(self, table: Any) -> Iterator[Array]:
-        """Yield the class with the most votes after each round."""
-        n_rows, n_classes = table.shape[0], len(self.classes)
-        if n_rows * n_classes <= _STAGED_VALUES:
-            for votes in self.staged_votes(table):
+    def staged(
+        self, table: Any, finish: Callable[[Array, Any], Array], first: int = 0, width: int = 1
+    ) -> Iterator[Array]:
+        """Yield `finish(votes, rows)` after each round from `first` on, in blocks if the votes are many.
+
+        It gives `width` values for each of a slice of rows, along its last axis.
+        """
+        n_rows = table.shape[0]
+        step = max(16, _STAGED_VALUES // (n_rows * width))
+        if len(self.classes) <= step * width:
+            for votes in self.staged_votes(table, first):
                 with on_device_of(table):
-                    winners = top_class(votes)
-                yield winners
+                    result = finish(votes, slice(None))
+                yield result
             return
 
-        def of_block(xp: Namespace, rows: slice, runs: Iterator[Array]) -> Array:
-            return xp.concat([xp.argmax(stages, axis=0) for stages in runs])
+        def of_block(xp: Namespace, rows: slice, runs: Iterator[Array]) -> list[Array]:
+            return [finish(run[:, stage, :].T, rows) for run in runs for stage in range(run.shape[1])]
 
-        step = max(16, _STAGED_VALUES // n_rows)
-        for first in range(0, len(self), step):
-            blocks = self.slice(0, min(first + step, len(self))).map_stages(table, first, of_block)
-            for stage in range(blocks[0].shape[0]):
+        for top in range(first, len(self), step):
+            blocks = self.slice(0, min(top + step, len(self))).map_stages(table, top, of_block)
+            for parts in zip(*blocks, strict=True):
                 with on_device_of(table):
-                    winners = namespace_of(blocks[0]).concat([block[stage, :] for block in blocks])
-                yield winners
+                    result = namespace_of(parts[0]).concat(parts, axis=-1)
+                yield result
+
+    def staged_winners(self, table: Any) -> Iterator[Array]:
+        """Yield the class with the most votes after each round."""
+        return self.staged(table, lambda votes, rows: top_class(votes))
 
     def logits(self, votes: Array, n_rounds: int) -> Array:
         """Return the votes less each row's largest, at the model's temperature and leaning to the prior."""

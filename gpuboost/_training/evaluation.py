@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from scipy.special import logsumexp
 
 from gpuboost._arrays import Array, Namespace, to_host
 from gpuboost._ensemble.model import Model
@@ -33,12 +34,18 @@ def resumed(data: Dataset, model: Model) -> tuple[Callable[[Sample], np.ndarray]
     return exponents_of, max(data.map(_largest_log_weight, exponents_of))
 
 
-def staged_row_weights(sample: Sample, model: Model) -> Iterator[np.ndarray]:
-    """Yield the (n_lanes, n_rows) normalised weights after each round."""
-    for exponents in _staged_exponents(sample, model, _worst_residuals(sample, model), 0):
-        logs = _log_weights(sample, model.rule.log_weights(exponents))
+def staged_row_weights(sample: Sample, model: Model, per_label: bool) -> Iterator[np.ndarray]:
+    """Yield the normalised weights after each round, as (n_rows, n_classes) or summed by row."""
+    rule, worst = model.rule, _worst_residuals(sample, model)
+
+    def log_factors(exponents: np.ndarray) -> np.ndarray:
+        logs = rule.log_weights(exponents)
+        return logs if per_label else logsumexp(logs, axis=0) if rule.per_label else logs[0]
+
+    for factors in _staged_exponents(sample, model, worst, 0, log_factors, keeps_lanes=per_label):
+        logs = _log_weights(sample, factors)
         weights = np.exp(logs - logs.max())
-        yield weights / weights.sum()
+        yield (weights / weights.sum()).T
 
 
 def _staged_loss_sums(sample: Sample, model: Model, first: int) -> np.ndarray:
@@ -53,39 +60,47 @@ def _staged_loss_sums(sample: Sample, model: Model, first: int) -> np.ndarray:
     return np.sum(model.map_stages(sample.table, first, of_block), axis=0)
 
 
-def _staged_outputs(sample: Sample, model: Model) -> Iterator[np.ndarray]:
-    """Yield each learner's own weighted votes, or its values, as (n_rows, n_outputs)."""
-    for index in range(len(model)):
-        one = model.slice(index, index + 1)
-        yield (
-            to_host(one.values(sample.table))[:, None]
-            if one.classes is None
-            else to_host(one.votes(sample.table))
-        )
+def _each_learner(model: Model) -> Iterator[Model]:
+    return (model.slice(index, index + 1) for index in range(len(model)))
 
 
 def _worst_residuals(sample: Sample, model: Model) -> np.ndarray:
     if model.classes is not None:
         return np.zeros(len(model))
-    kept = sample.row_weights > 0
-    return np.array(
-        [np.abs(values[:, 0] - sample.target)[kept].max() for values in _staged_outputs(sample, model)]
-    )
+    residuals = (to_host(one.values(sample.table)) - sample.target for one in _each_learner(model))
+    return np.array([np.abs(each[sample.row_weights > 0]).max() for each in residuals])
 
 
-def _staged_exponents(sample: Sample, model: Model, worst: np.ndarray, first: int) -> Iterator[np.ndarray]:
-    rule, total = model.rule, np.zeros((1, len(sample.target)))
+def _staged_exponents(
+    sample: Sample,
+    model: Model,
+    worst: np.ndarray,
+    first: int,
+    finish: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    keeps_lanes: bool = True,
+) -> Iterator[np.ndarray]:
+    """Yield `finish` of the (n_lanes, n_rows) exponents after each round from `first` on."""
+    rule, table, total = model.rule, sample.table, np.zeros((1, len(sample.target)))
+    n_lanes = rule.n_outputs if rule.per_label else 1
+
+    def of_votes(votes: Array, rows: slice) -> np.ndarray:
+        return rule.row_exponents(to_host(votes), sample.target[rows], 1.0, 0.0)
+
     if rule.is_additive:
-        for votes in model.staged_votes(sample.table, first):
-            yield rule.row_exponents(to_host(votes), sample.target, 1.0, 0.0)
+        width = n_lanes if keeps_lanes else 1
+        yield from model.staged(table, lambda *block: finish(of_votes(*block)), first, width)
         return
-    for index, outputs in enumerate(_staged_outputs(sample, model)):
-        if model.rounds["error"][index] > 0 or model.classes is not None:
+    for index, one in enumerate(_each_learner(model)):
+        if one.rounds["error"][0] > 0 or model.classes is not None:
             with np.errstate(over="ignore"):  # in rows that are left out
-                change = rule.row_exponents(outputs, sample.target, model.weights[index], worst[index])
+                if model.classes is None:
+                    values = to_host(one.values(table))[:, None]
+                    change = rule.row_exponents(values, sample.target, one.weights[0], worst[index])
+                else:
+                    change = next(one.staged(table, of_votes, width=n_lanes))
             total = total + np.where(sample.row_weights > 0, change, 0.0)
         if index >= first:
-            yield total
+            yield finish(total)
 
 
 def _final_exponents(sample: Sample, model: Model, worst: np.ndarray) -> np.ndarray:

@@ -98,11 +98,8 @@ def _run(job: Job, finished: list[Model], watchers: Sequence[Watcher]) -> Model:
     model, backend = replace(job.start, rule=rule), _choose_backend(job, size)
     if isinstance(job.learner, TreeParameters):
         job = replace(job, learner=job.learner.in_counts(size.n_rows, model.schema.n_features))
-    if _may_resample(job, model, size):
-        if len(model) < job.n_estimators and _has_ended(model, job.train) and not model.rounds["error"][-1]:
-            model = replace(model.slice(0, len(model) - 1), resamples=True)  # as a longer fit would have
-        elif can_fit_every_row(job.learner, size.n_rows, rule.leaves_per_row):
-            model = replace(model, resamples=True)
+    if _may_resample(job, model, size) and can_fit_every_row(job.learner, size.n_rows, rule.leaves_per_row):
+        model = replace(model, resamples=True)
     rows = job.validation
     validation = None if rows is None else Validation(rows, job.patience, job.with_probabilities)
     if len(model) < job.n_estimators and not _has_ended(model, job.train) and _can_go_on(model, job.train):
@@ -160,7 +157,7 @@ def _boost(
 
 def _may_resample(job: Job, model: Model, size: Size) -> bool:
     is_open = isinstance(job.learner, TreeParameters) and job.subsample is None and not model.resamples
-    return is_open and may_draw(job.learner, size.n_rows, job.n_estimators)
+    return is_open and may_draw(job.learner, size.n_rows)
 
 
 def _finish(job: Job, model: Model, validation: Validation | None) -> Model:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import zlib
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost._ensemble.model import Model
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.shards import GIVEN, HELD_OUT, Part, Shard
 from gpuboost._inputs.spelling import warn_of_twins
 from gpuboost._inputs.targets import check_some_weight, match_labels, read_labels, read_values, read_weights
+from gpuboost._layout.runs import places_in_runs
 from gpuboost._training.sample import Sample
 
 
@@ -78,12 +81,16 @@ def read_targets(
 
 
 def read_sample(
-    table: Any, classes: Any, y: Any, sample_weight: Any, suffix: str = "", class_weight: Any = None
+    table: Any, model: Model, y: Any, sample_weight: Any = None, suffix: str = "", class_weight: Any = None
 ) -> Sample:
-    """Return rows whose labels must be among `classes`, or with `classes=None` a regression's rows."""
-    shard = Shard(Part(None, y, sample_weight, table=table))
+    """Return rows whose labels the model lists. Those of a class that had no weight are not kept."""
+    shard, classes = Shard(Part(None, y, sample_weight, table=table)), model.listed_classes
     read_targets(shard, classes is not None, class_weight, classes, suffix).refuse_unknown(f"y{suffix}")
-    return shard.samples[GIVEN][0]
+    sample = shard.samples[GIVEN][0]
+    if model.all_classes is None:
+        return sample
+    places = model.listed_columns.astype(sample.target.dtype)[sample.target]
+    return replace(sample, target=places % len(model.classes)).without(places == len(model.classes))
 
 
 def split_off(shards: Shard, fraction: float, seed: int) -> tuple[float, int] | None:
@@ -107,13 +114,14 @@ def without_held_out(sample: Sample, held_out: tuple[float, int] | None, seed: i
 def hold_out(sample: Sample, fraction: float, seed: int) -> tuple[Sample, Sample]:
     """Split off a share of the rows, or of each class's rows, leaving at least one to train on."""
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(sample.row_weights))
-    groups = [rows]
-    if sample.target.dtype.kind != "f":
-        labels = sample.target[rows]
-        groups = np.split(rows[np.argsort(labels, kind="stable")], np.cumsum(np.bincount(labels))[:-1])
+    labels = np.zeros(len(rows), np.uint8) if sample.target.dtype.kind == "f" else sample.target[rows]
+    counts = np.bincount(labels)
+    n_held = np.rint(fraction * counts).astype(np.int64)
+    if np.count_nonzero(n_held) == 1:  # rows of one class could not tell a model from a constant
+        n_held[np.where(n_held, 0, counts).argmax()] += np.count_nonzero(counts) > 1
+    is_first = places_in_runs(counts) < np.repeat(np.minimum(n_held, counts - 1), counts)
     is_held = np.zeros(len(sample.target), dtype=bool)
-    for group in groups:
-        is_held[group[: min(round(fraction * len(group)), len(group) - 1)]] = True
+    is_held[rows[np.argsort(labels, kind="stable")[is_first]]] = True
     return sample.without(is_held), sample.take(np.flatnonzero(is_held))
 
 

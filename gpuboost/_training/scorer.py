@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.utils import _safe_indexing, indexable
 
 from gpuboost._arrays import Array, to_host
+from gpuboost._ensemble.foreign import learner_labels
 from gpuboost._ensemble.model import Model
 from gpuboost._inputs.tensors import leave_gpu
 from gpuboost._training.sample import Sample
@@ -43,14 +44,33 @@ class StagedScorer:
         self.arguments = {"sample_weight": weight / weight.mean()} if np.ptp(weight) else {}
 
     def __call__(self, model: Model, first: int) -> Iterator[float]:
-        table, target = self.sample.table, self.sample.target
-        y = target if model.classes is None else model.classes[target]
+        table = self.sample.table
         stages = model.staged_values if model.classes is None else model.staged_votes
         for n_rounds, result in enumerate(stages(table, first), start=first + 1):
             own: Any = model.slice(0, n_rounds).__getstate__() | {"scores_on": "cpu"}
             own["all_classes"] = None  # `y` has no class without weight, so a metric wants no column for one
             stage = _Stage(**own, known=(table, n_rounds, to_host(result)))
-            yield float(self.scorer(self._holding(stage), self.X, y, **self.arguments))
+            try:
+                score = self._score(stage)
+            except (TypeError, ValueError) as error:
+                if model.classes is None:
+                    raise
+                score = self._score_plainly(stage, error)
+            yield score
+
+    def _score(self, stage: _Stage) -> float:
+        y = self.sample.target if stage.classes is None else stage.classes[self.sample.target]
+        return float(self.scorer(self._holding(stage), self.X, y, **self.arguments))
+
+    def _score_plainly(self, stage: _Stage, error: Exception) -> float:
+        """scikit-learn's metrics refuse labels such as bytes, and columns for classes that `y` lacks."""
+        labels, present = learner_labels(stage.classes), np.unique(self.sample.target)
+        if len(present) == 1 < len(labels):
+            error.add_note("The validation rows are all of one class; pass an X_val that has another.")
+            present = np.arange(len(labels))
+        if labels is stage.classes and len(present) == len(labels):
+            raise error
+        return self._score(replace(stage, classes=labels, all_classes=labels[present]))
 
     def _holding(self, stage: _Stage) -> Any:
         fitted = copy.copy(self.estimator)._holding(stage)

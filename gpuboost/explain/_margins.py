@@ -24,7 +24,8 @@ def margins(model: Any, X: Any, y: Any) -> np.ndarray:
     """Return each row's lead in votes of its label over the best other class, from -1 to 1.
 
     The lead is divided by the largest that the learners could give together (Schapire, Freund,
-    Bartlett and Lee, 1998). A row with a negative margin is misclassified.
+    Bartlett and Lee, 1998). A row with a negative margin is misclassified; one of a class that had
+    no weight has -1.
 
     Examples
     --------
@@ -33,14 +34,7 @@ def margins(model: Any, X: Any, y: Any) -> np.ndarray:
     >>> margins(model, [[0], [1]], ["no", "no"]).round(6).tolist()
     [1.0, -1.0]
     """
-    fitted, table = read_rows(model, X)
-    sample = read_sample(table, classes_of(fitted, "margins"), y, None)
-    largest = fitted.weights @ fitted.rounds["spread"]
-
-    def of_block(xp: Any, rows: slice, runs: Iterator[Any]) -> np.ndarray:
-        return _margins(next(runs)[:, 0, :].T, sample.target[rows], largest)
-
-    return np.concatenate(fitted.map_stages(table, len(fitted) - 1, of_block))
+    return next(_staged_margins(model, X, y, "margins", -1))
 
 
 def staged_margins(model: Any, X: Any, y: Any) -> Iterator[np.ndarray]:
@@ -54,10 +48,7 @@ def staged_margins(model: Any, X: Any, y: Any) -> Iterator[np.ndarray]:
     >>> [int((stage < 0).sum()) for stage in staged_margins(model, X, y)]
     [1, 1, 0]
     """
-    fitted, table = read_rows(model, X)
-    labels = read_sample(table, classes_of(fitted, "staged_margins"), y, None).target
-    stages = zip(fitted.staged_votes(table), np.cumsum(fitted.weights * fitted.rounds["spread"]), strict=True)
-    return (_margins(votes, labels, largest) for votes, largest in stages)
+    return _staged_margins(model, X, y, "staged_margins", 0)
 
 
 def suspect_labels(model: Any, X: Any, y: Any) -> np.ndarray:
@@ -77,21 +68,33 @@ def suspect_labels(model: Any, X: Any, y: Any) -> np.ndarray:
     7
     """
     fitted, table = read_rows(model, X)
-    sample = read_sample(table, fitted.classes, y, None)
+    sample = read_sample(table, fitted, y)
     if fitted.classes is None:
         misses = sum(np.abs(to_host(values) - sample.target) for values in fitted.staged_values(table))
         return np.argsort(-misses, kind="stable")
-    lead: Any = sum(_leads(votes, sample.target) for votes in fitted.staged_votes(table))
+    lead: Any = sum(fitted.staged(table, lambda votes, rows: _leads(votes, sample.target[rows])))
+    judged = np.flatnonzero(sample.row_weights)  # the model knows nothing of a class that had no weight
+    if len(judged) < len(lead):
+        sample, lead = sample.take(judged), lead[judged]
     order = np.argsort(lead, kind="stable")
     if len(order) > 2 * _NEIGHBOURS:
         worst = order[: min(len(order) // 5, _MOST_COMPARED)]
         backing = _agreement(fitted, sample, worst) + _MARGIN_WORTH * lead[worst] / (np.std(lead) or 1.0)
         order[: len(worst)] = worst[np.argsort(backing, kind="stable")]
-    return order
+    return np.append(judged[order], np.delete(np.arange(table.shape[0]), judged))
 
 
-def _margins(votes: Any, labels: np.ndarray, largest_lead: float) -> np.ndarray:
-    return np.clip(_leads(votes, labels) / (largest_lead or 1.0), -1, 1)
+def _staged_margins(model: Any, X: Any, y: Any, purpose: str, first: int) -> Iterator[np.ndarray]:
+    fitted, table = read_rows(model, X)
+    classes_of(fitted, purpose)
+    sample, first = read_sample(table, fitted, y), first % len(fitted)
+    leads = fitted.staged(table, lambda votes, rows: _leads(votes, sample.target[rows]), first)
+    return (
+        np.where(sample.row_weights > 0, np.clip(lead / (largest or 1.0), -1, 1), -1.0)
+        for lead, largest in zip(
+            leads, np.cumsum(fitted.weights * fitted.rounds["spread"])[first:], strict=True
+        )
+    )
 
 
 def _leads(votes: Any, labels: np.ndarray) -> np.ndarray:

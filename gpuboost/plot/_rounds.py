@@ -133,7 +133,9 @@ def margins(
 
 def _staged_losses(estimator: Any, X: Any, y: Any, suffix: str) -> np.ndarray:
     model, table = read_rows(estimator, X)
-    return staged_losses(read_sample(table, model.classes, y, None, suffix), model, 0).T
+    sample = read_sample(table, model, y, suffix=suffix)
+    known = sample.n_rows / table.shape[0]  # the rows of a class that had no weight are errors
+    return 1 - known + known * staged_losses(sample, model, 0).T
 
 
 def _over_rounds(ax: Axes, n_rounds: int) -> Axes:

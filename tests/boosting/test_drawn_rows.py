@@ -106,9 +106,17 @@ def test_deep_classification_trees_go_on(algorithm, depth):
     one = clone(model).set_params(subsample=1.0).fit(X[::2], y[::2])
     assert one.stop_reason_ == "perfect_fit"
     assert clone(model).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > one.score(X[1::2], y[1::2]) + 0.05
-    for n_estimators in (1, 4, 15) if depth is None else (4, 15):
+    for n_estimators in (1, 4, 15):
         model.set_params(n_estimators=n_estimators).fit(X[::2], y[::2])
     assert_same_model(model, clone(model).fit(X[::2], y[::2]), X)
+
+
+@every_algorithm
+@pytest.mark.parametrize("depth", [7, None])
+def test_one_deep_tree_is_the_first_of_a_longer_fit(algorithm, depth):
+    X, y = problem(algorithm)
+    model = booster(algorithm, max_depth=depth, n_estimators=1, random_state=0, warm_start=True).fit(X, y)
+    assert_same_model(model.set_params(n_estimators=3).fit(X, y), clone(model).fit(X, y), X)
 
 
 def test_another_estimator_takes_no_subsample():

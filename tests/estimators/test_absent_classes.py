@@ -5,13 +5,14 @@ import tracemalloc
 import numpy as np
 import onnxruntime
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle_cases import assert_finite, assert_same_rounds, booster, every_classifier, problem
 from sklearn.ensemble import BaggingClassifier
 from sklearn.linear_model import LogisticRegression
 
 import gpuboost._ensemble.model
-from gpuboost import AdaBoostClassifier, DecisionStump
+from gpuboost import AdaBoostClassifier, DecisionStump, explain, plot, rules
 from gpuboost.explain import shap_values
 from gpuboost.export import to_onnx
 
@@ -52,6 +53,20 @@ def test_shap_values_have_a_column_for_each_listed_class(algorithm, n_classes):
     values, base = shap_values(model, X)
     assert_allclose((base + values.sum(axis=1))[:, 1:], model.decision_function(X)[:, 1:], atol=1e-9)
     assert not values[:, :, 0].any()
+
+
+@pytest.mark.parametrize(("n_classes", "absent"), [(2, 0), (3, 1), (4, 3)])
+def test_explanations_take_the_rows_of_a_class_without_weight(n_classes, absent):
+    X, y = problem("MH", n_classes=n_classes)
+    model, kept = AdaBoostClassifier(n_estimators=4).fit(X, y, y != absent), y != absent
+    margins, suspects = explain.margins(model, X, y), explain.suspect_labels(model, X, y)
+    assert_array_equal(margins[kept], explain.margins(model, X[kept], y[kept]))
+    assert (explain.margins(model, X[~kept], y[~kept]) == -1).all()
+    ranked = np.flatnonzero(kept)[explain.suspect_labels(model, X[kept], y[kept])]
+    assert_array_equal(suspects, np.append(ranked, np.flatnonzero(~kept)))
+    assert_array_equal(next(model.staged_sample_weights(X, y)) > 0, kept)
+    errors = plot.learning_curve(model, X, y, ax=Figure().subplots()).lines[0].get_ydata()
+    assert_allclose(errors, 1 - np.array([*model.staged_score(X, y)]))
 
 
 def test_a_stump_lists_a_class_without_weight():
@@ -108,15 +123,31 @@ def test_many_classes_are_scored_in_blocks(use_backend):
         assert model.predict_proba(X[:1]).shape == (1, 10_000)
         right = np.mean(model.predict(X[::2]) == y[::2])
         assert model.score(X[::2], y[::2]) == next(model.staged_score(X[::2], y[::2])) == right > 0
+        assert next(model.staged_sample_weights(X[::2], y[::2])).sum() == pytest.approx(1)
+        assert next(explain.staged_margins(model, X[::2], y[::2])).shape == (5000,)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert peak < 8 * 5000 * 10_000 / 2  # half of these rows' votes
 
 
-def test_staged_predictions_in_blocks_are_the_same(backend, monkeypatch):
-    X, y = problem("MH")
-    model = AdaBoostClassifier(n_estimators=20).fit(X, y)
-    expected = [votes.argmax(axis=1) for votes in model.staged_votes(X)]
+class OwnSamme(rules.Samme):
+    pass
+
+
+@pytest.mark.parametrize("algorithm", ["SAMME", "MH", OwnSamme()], ids=str)
+def test_staged_results_in_blocks_are_the_same(backend, monkeypatch, algorithm):
+    X, y = problem("MH", n_rows=600, n_classes=20)
+    model = AdaBoostClassifier(n_estimators=20, algorithm=algorithm).fit(X, y)
+
+    def results():
+        stages = (
+            model.staged_predict(X),
+            model.staged_sample_weights(X, y),
+            explain.staged_margins(model, X, y),
+        )
+        return [list(each) for each in stages]
+
+    expected = results()
     monkeypatch.setattr(gpuboost._ensemble.model, "_STAGED_VALUES", 10)
-    assert_array_equal(list(model.staged_predict(X)), expected)
+    assert_allclose(results(), expected)

@@ -147,6 +147,36 @@ def test_a_scorer_does_not_see_a_class_without_weight(scoring):
     assert_allclose(model.history_["validation_score"], without.history_["validation_score"])
 
 
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc_ovr", "accuracy"])
+@pytest.mark.parametrize(("n_classes", "n_rare"), [(1, 3), (2, 1), (3, 3)])
+def test_a_scorer_takes_a_class_too_rare_to_hold_out(scoring, n_classes, n_rare):
+    X, y = problem("MH", n_rows=300, n_classes=max(n_classes, 2))
+    y = np.append([-1] * n_rare, y[n_rare:] % n_classes)
+    model = AdaBoostClassifier(n_estimators=4, early_stopping=True, scoring=scoring, random_state=0).fit(X, y)
+    assert np.isfinite(model.history_["validation_score"]).all()
+    assert model.predict_proba(X).shape == (300, n_classes + 1)
+
+
+def test_a_scorer_gets_the_probabilities_of_the_classes_that_it_has_rows_of():
+    X, y = problem("MH", n_rows=300, n_classes=4)
+    rows = {"X_val": X[y != 1], "y_val": y[y != 1]}
+    model = AdaBoostClassifier(n_estimators=4, scoring="neg_log_loss").fit(X, y, **rows)
+    shares = AdaBoostClassifier(n_estimators=4).fit(X, y).predict_proba(X[y != 1])[:, [0, 2, 3]]
+    expected = metrics.log_loss(y[y != 1], shares / shares.sum(axis=1, keepdims=True))
+    assert model.history_["validation_score"][-1] == pytest.approx(-expected)
+
+
+@pytest.mark.parametrize("scoring", ["accuracy", "neg_log_loss", "roc_auc_ovr", "f1_macro"])
+@pytest.mark.parametrize(
+    "labels", [[b"a", b"b", b"c"], pd.interval_range(0, 3), np.arange(3).astype("M8[D]")]
+)
+def test_a_scorer_takes_labels_of_any_type(scoring, labels):
+    X, y = problem("MH", n_rows=300)
+    settings = {"n_estimators": 3, "early_stopping": True, "scoring": scoring, "random_state": 0}
+    plain, other = (AdaBoostClassifier(**settings).fit(X, given) for given in (y, np.asarray(labels)[y]))
+    assert_allclose(other.history_["validation_score"], plain.history_["validation_score"])
+
+
 def test_a_wrong_scorer_is_refused_at_once():
     with pytest.raises(ValueError, match="scoring"):
         AdaBoostRegressor(scoring="best").fit(*problem("R2"))
