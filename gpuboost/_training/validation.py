@@ -50,10 +50,15 @@ class Validation:
     def __init__(self, rows: ValidationRows, patience: int | None, finish: Callable[[Model], Model]) -> None:
         self.rows, self.window, self.patience, self.finish = rows, patience, patience, finish
         self.errors = self.boosting_losses = self.scores = self.log_losses = np.empty(0)
+        self.insignificant_nats = _INSIGNIFICANT_NATS
         if patience is not None and rows.n_classes:
             _, totals, n_counted = rows.census
             n_minority = max(n_counted * (1 - totals.max() / totals.sum()), 1)
-            self.patience = round(patience * max(_ENOUGH_ROWS / n_minority, 1) ** 0.5)
+            shortage = max(_ENOUGH_ROWS / n_minority, 1)
+            # One confident miss among a rare class's few rows moves the loss more than many rounds of gain.
+            rarity = np.clip(n_counted / 2 / n_minority, 1, shortage)
+            self.patience = round(patience * (shortage * rarity) ** 0.5)
+            self.insignificant_nats *= rarity**2
 
     def next_look(self, n_rounds: int) -> int:
         # Growing steps keep the looks linear in the rounds.
@@ -91,7 +96,7 @@ class Validation:
         seen = slice(len(self.errors))
         if len(nats := self.log_losses[seen]):
             # The minimum of a noisy curve comes too early, so only evidence counts against later rounds.
-            return int(np.flatnonzero(nats <= nats.min() + _INSIGNIFICANT_NATS)[-1]) + 1
+            return int(np.flatnonzero(nats <= nats.min() + self.insignificant_nats)[-1]) + 1
         losses = self._score_losses()[seen] if len(self.scores) else self.errors
         return first_best(losses, self.boosting_losses[seen]) + 1
 

@@ -78,6 +78,25 @@ def test_a_rare_class_is_not_stopped_too_soon(use_backend, make, seed):
     assert area > max(whole_area - 0.03, 0.6)
 
 
+@pytest.mark.filterwarnings("ignore::gpuboost.BoostingWarning")
+@pytest.mark.parametrize(("algorithm", "seed"), [("SAMME.R", 1), ("SAMME.R", 8), ("GENTLE", 11), ("MH", 2)])
+def test_confident_misses_of_a_rare_class_do_not_drop_the_rounds_that_rank_it(use_backend, algorithm, seed):
+    use_backend("numba")
+    depth, X, y = two_percent(seed)
+    rows = {"X_val": X[9000:10_000], "y_val": y[9000:10_000]}
+    stopped, whole = (
+        booster(algorithm, n_estimators=50, max_depth=depth, early_stopping=stops).fit(
+            X[:9000], y[:9000], **rows
+        )
+        for stops in (True, False)
+    )
+    area, whole_area = (
+        metrics.roc_auc_score(y[10_000:], m.decision_function(X[10_000:])) for m in (stopped, whole)
+    )
+    assert len(stopped) > 10
+    assert area > whole_area - 0.03
+
+
 @pytest.mark.parametrize(
     ("algorithm", "scoring"),
     [("SAMME", "balanced_accuracy"), ("MH", "roc_auc_ovr"), ("R2", "neg_median_absolute_error")],
