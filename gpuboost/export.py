@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuboost._export.one_tree import sklearn_tree
 from gpuboost._export.sklearn_trees import model_of
+from gpuboost._export.sklearn_votes import calibrated_without_rows
 from gpuboost._fitted import FittedEstimator
-from gpuboost._saving.migration import with_rough_probabilities
 from gpuboost._training.calibration import calibrated
 from gpuboost._training.read import read_sample
 from gpuboost._training.sklearn_tree import TREE_PARAMETERS, as_tree_parameters
@@ -108,8 +108,8 @@ def from_sklearn(fitted: Any, X: Any = None, y: Any = None) -> AdaBoostClassifie
     ----------
     fitted : sklearn.ensemble.AdaBoostClassifier or sklearn.ensemble.AdaBoostRegressor
     X, y : optional
-        A classifier's training rows, from which its probabilities are found as in `fit`. Without
-        them, the temperature is estimated from the training loss.
+        A classifier's training rows, from which its probabilities are estimated. Without
+        them, the estimate rests on the class weights in the leaves, and is rougher.
 
     Examples
     --------
@@ -126,7 +126,8 @@ def from_sklearn(fitted: Any, X: Any = None, y: Any = None) -> AdaBoostClassifie
     model = model_of(fitted)
     if X is not None or y is not None:
         model = calibrated(model, read_sample(model.reader.read(X, "from_sklearn"), model, y), 1.0)
-    model = with_rough_probabilities(model)
+    elif is_classifier(fitted):
+        model = calibrated_without_rows(model, fitted)
     tree = as_tree_parameters(fitted.estimator_, is_classifier(fitted))
     parameters = (
         {"estimator": clone(fitted.estimator_)}

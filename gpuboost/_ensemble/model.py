@@ -65,6 +65,7 @@ class Model:
     resamples: bool = False  # whether its trees proved deep enough to need drawn rows
     held_out: tuple[float, int] | None = None  # the share that the fit split off, and its targets' checksum
     n_jobs: int | None = None  # for prediction; not saved
+    pilot: Any = None  # after a warm start, the pilot fit that the next may use again; not saved
     scores_on: str = "cpu"  # where rows from the host are scored: during a fit, on its device
     scores_few_rows: bool = False  # during a fit, to set the probabilities
 

@@ -17,8 +17,8 @@ _LEAST_ROWS = 32  # a draw from fewer may miss a class altogether
 _RESAMPLED_SHARE = 0.632  # of the rows that a resample with replacement holds
 
 
-def may_draw(tree: TreeParameters, n_rows: int) -> bool:
-    return tree.max_depth >= LEAST_DEEP and n_rows >= _LEAST_ROWS
+def may_draw(tree: TreeParameters, n_rows: int, n_estimators: int) -> bool:
+    return tree.max_depth >= LEAST_DEEP and n_rows >= _LEAST_ROWS and n_estimators > 1
 
 
 def can_fit_every_row(tree: TreeParameters, n_rows: int, leaves_per_row: float) -> bool:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from gpuboost._training.drawing import can_fit_every_row, may_draw, with_draws
 from gpuboost._training.evaluation import final_losses, resumed, staged_losses
 from gpuboost._training.foreign_learner import ForeignLearner
 from gpuboost._training.loop import Booster, Learner, Watcher
+from gpuboost._training.pilot import Pilot
 from gpuboost._training.sample import Dataset, Sample, Size, size_of
 from gpuboost._training.sketch import census_of
 from gpuboost._training.storing import RowPlan, bin_rows
@@ -55,7 +57,14 @@ class Job:
     def with_probabilities(self, model: Model) -> Model:
         if "temperature" in model.rounds or not self.needs_probabilities:
             return model
-        return calibrated(model, self.train, self.weight_unit)
+        model = calibrated(model, self.train, self.weight_unit, self._pilot)
+        return replace(model, pilot=self._pilot.fitted) if len(self.start) else model
+
+    @cached_property
+    def _pilot(self) -> Pilot:
+        """It has a copy of the job, since a cycle would keep the rows in memory."""
+        settings = self.learner, self.max_bins, self.subsample, self.start.rule.learning_rate
+        return Pilot(self.train, partial(_fit_afresh, replace(self)), settings, self.start.pilot)
 
 
 def fit_model(
@@ -92,14 +101,37 @@ def _run_or_save(job: Job, finished: list[Model], watchers: Sequence[Callable[[J
         raise
 
 
-def _run(job: Job, finished: list[Model], watchers: Sequence[Watcher]) -> Model:
+def _prepare(job: Job) -> tuple[Job, Model, Size, Backend]:
+    """Settle what depends on the rows."""
     size = size_of(job.train)
     rule = job.start.rule.for_targets(lambda *call: job.train.map(_on_targets, size.largest_weight, *call))
     model, backend = replace(job.start, rule=rule), _choose_backend(job, size)
     if isinstance(job.learner, TreeParameters):
         job = replace(job, learner=job.learner.in_counts(size.n_rows, model.schema.n_features))
-    if _may_resample(job, model, size) and can_fit_every_row(job.learner, size.n_rows, rule.leaves_per_row):
-        model = replace(model, resamples=True)
+    if _may_resample(job, model, size):
+        draws = can_fit_every_row(job.learner, size.n_rows, rule.leaves_per_row)
+        # A longer fit would have drawn the rows of a tree that stood alone, or that was perfect.
+        if len(model) < job.n_estimators and (
+            (draws and len(model) == 1) or (_has_ended(model, job.train) and not model.rounds["error"][-1])
+        ):
+            model, draws = model.slice(0, len(model) - 1), True
+            job = replace(job, start=model)
+        model = replace(model, resamples=draws)
+    return job, model, size, backend
+
+
+def _fit_afresh(job: Job, rows: Sample, n_rounds: int) -> Model:
+    """Return the bare rounds of the job on other rows, with a fixed seed."""
+    start = Model(job.start.rule, job.start.reader, job.start.classes, seed=0, n_jobs=job.start.n_jobs)
+    quiet = replace(job, start=start, train=rows, n_estimators=n_rounds, verbose=False, bin_rows=bin_rows)
+    quiet, start, size, backend = _prepare(quiet)
+    with backend.activated(), suppress(ValueError):  # a user's rule may fail on these rows alone
+        return _boost(quiet, start, size, backend, (), [])
+    return start
+
+
+def _run(job: Job, finished: list[Model], watchers: Sequence[Watcher]) -> Model:
+    job, model, size, backend = _prepare(job)
     rows = job.validation
     validation = None if rows is None else Validation(rows, job.patience, job.with_probabilities)
     if len(model) < job.n_estimators and not _has_ended(model, job.train) and _can_go_on(model, job.train):
@@ -107,7 +139,7 @@ def _run(job: Job, finished: list[Model], watchers: Sequence[Watcher]) -> Model:
         with backend.activated():
             model = _boost(job, model, size, backend, watchers, finished)
         if not len(model):
-            raise ValueError(first_failure(job.learner, rule))
+            raise ValueError(first_failure(job.learner, model.rule))
         if trouble := divergence(model, job.train) or collapse(model, size.n_rows):
             warnings.warn(trouble, BoostingWarning, stacklevel=6)
     return replace(_finish(job, model, validation), scores_on="cpu")
@@ -157,7 +189,7 @@ def _boost(
 
 def _may_resample(job: Job, model: Model, size: Size) -> bool:
     is_open = isinstance(job.learner, TreeParameters) and job.subsample is None and not model.resamples
-    return is_open and may_draw(job.learner, size.n_rows)
+    return is_open and may_draw(job.learner, size.n_rows, job.n_estimators)
 
 
 def _finish(job: Job, model: Model, validation: Validation | None) -> Model:

@@ -112,9 +112,10 @@ def test_deep_classification_trees_go_on(algorithm, depth):
 
 
 @every_algorithm
-@pytest.mark.parametrize("depth", [7, None])
-def test_one_deep_tree_is_the_first_of_a_longer_fit(algorithm, depth):
+@pytest.mark.parametrize("depth", [7, 12, None])
+def test_a_warm_start_from_one_deep_tree_gives_the_longer_fit(algorithm, depth):
     X, y = problem(algorithm)
+    X[1::2] = X[::2]  # so that no tree is perfect
     model = booster(algorithm, max_depth=depth, n_estimators=1, random_state=0, warm_start=True).fit(X, y)
     assert_same_model(model.set_params(n_estimators=3).fit(X, y), clone(model).fit(X, y), X)
 

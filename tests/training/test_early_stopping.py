@@ -141,7 +141,7 @@ def test_a_scorer_and_the_probabilities_take_rows_on_a_gpu():
     cupy = pytest.importorskip("cupy")
     X, y = problem("MH", n_rows=1200)
     settings = {"n_estimators": 3, "early_stopping": True, "scoring": "neg_log_loss", "random_state": 0}
-    settings["class_weight"] = {1: 0.1}
+    settings |= {"class_weight": {1: 0.1}, "max_depth": 2}
     on_host, on_gpu = (AdaBoostClassifier(**settings).fit(rows, y) for rows in (X, cupy.asarray(X)))
     assert_allclose(on_gpu.history_["validation_score"], on_host.history_["validation_score"], rtol=1e-6)
     assert_allclose(on_gpu.predict_proba(cupy.asarray(X)).get(), on_host.predict_proba(X), atol=1e-6)

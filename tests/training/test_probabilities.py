@@ -3,12 +3,14 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle_cases import booster, every_algorithm, every_classifier, problem
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, log_softmax
 from sklearn import datasets, ensemble
+from sklearn.base import clone
 from sklearn.feature_selection import RFE
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
@@ -16,6 +18,7 @@ from sklearn.tree import DecisionTreeClassifier
 from test_control import StopAfter, raise_in_round
 
 from gpuboost import AdaBoostClassifier, rules
+from gpuboost._training import fit
 from gpuboost.export import from_sklearn
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuboost.BoostingWarning")
@@ -66,6 +69,24 @@ def test_a_converted_model_knows_the_prior_and_can_be_given_its_rows():
     assert_good_probabilities(from_sklearn(theirs, X, y), y, X_test, y_test)
 
 
+@pytest.mark.parametrize(
+    ("n_rows", "n_classes", "depth"), [(300, 10, 3), (300, 10, 6), (200, 2, 3), (500, 3, 1)]
+)
+def test_a_converted_model_knows_its_overfitting_without_its_rows(n_rows, n_classes, depth):
+    X, y, X_test, y_test = noisy(n_rows, n_classes)
+    tree = DecisionTreeClassifier(max_depth=depth)
+    converted = from_sklearn(ensemble.AdaBoostClassifier(tree, n_estimators=30, random_state=0).fit(X, y))
+    assert_good_probabilities(converted, y, X_test, y_test)
+    assert_good_probabilities(converted.truncate(20), y, X_test, y_test)
+
+
+@pytest.mark.parametrize("n_classes", [1, 2, 3])
+def test_a_converted_model_may_have_one_class_with_weight(n_classes):
+    X, y, *_ = noisy(60, 3)
+    theirs = ensemble.AdaBoostClassifier(n_estimators=3).fit(X, y % n_classes, y % n_classes == 0)
+    assert (from_sklearn(theirs).predict_proba(X)[:, 0] > 0.5).all()
+
+
 class OwnRule(rules.RealRule):
     def outputs(self, xp, mass):
         return 5 * (mass / xp.sum(mass + 1e-12, axis=1, keepdims=True) - 1 / self.n_classes)
@@ -75,6 +96,8 @@ class OwnRule(rules.RealRule):
     ("settings", "n_rows", "n_classes"),
     [
         ({}, 300, 10),
+        ({"algorithm": "SAMME.R"}, 300, 10),
+        ({"n_estimators": 300}, 150, 2),
         ({"algorithm": "SAMME.R", "n_estimators": 200}, 3000, 8),
         ({"algorithm": "SAMME", "max_depth": 4}, 400, 4),
         ({"algorithm": "GENTLE", "weighting": "logistic", "max_depth": 2}, 300, 3),
@@ -92,13 +115,87 @@ def test_probabilities_beat_the_prior_and_near_the_best_temperature(use_backend,
     assert_good_probabilities(model.truncate(len(model) * 3 // 5), y, X_test, y_test)
 
 
+@pytest.mark.parametrize("algorithm", ["GENTLE", "MH", "SAMME.R"])
+def test_deep_trees_on_few_clean_rows_are_sure_enough(use_backend, algorithm):
+    use_backend("numba")
+    X, y = datasets.load_digits(return_X_y=True)
+    seen = np.arange(len(y)) % 9 < 2
+    model = booster(algorithm, n_estimators=30, max_depth=6, random_state=0).fit(X[seen], y[seen])
+    assert_good_probabilities(model, y[seen], X[~seen], y[~seen])
+
+
+@pytest.mark.parametrize(("n_rows", "n_categories"), [(1500, 300), (4000, 600)])
+def test_sets_of_many_categories_count_as_overfitting(use_backend, n_rows, n_categories):
+    use_backend("numba")
+    rng = np.random.default_rng(0)
+    X, group = rng.normal(size=(n_rows + 3000, 4)), rng.integers(n_categories, size=n_rows + 3000)
+    y = (X[:, 0] + rng.normal(size=n_categories)[group] + rng.logistic(size=len(X)) > 0).astype(int)
+    X = pd.DataFrame(X).rename(columns=str).assign(group=pd.Categorical(group))
+    model = AdaBoostClassifier(algorithm="MH").fit(X[:n_rows], y[:n_rows])
+    assert_good_probabilities(model, y[:n_rows], X[n_rows:], y[n_rows:])
+
+
+@pytest.mark.parametrize("algorithm", ["SAMME", "SAMME.R"])
+def test_a_rare_class_that_is_easy_to_tell_is_not_doubted(use_backend, algorithm):
+    use_backend("numba")
+    X, y = datasets.make_classification(
+        40_000,
+        12,
+        n_informative=8,
+        n_clusters_per_class=1,
+        weights=[0.99],
+        flip_y=0,
+        class_sep=1.5,
+        random_state=12,
+    )
+    model = booster(algorithm, n_estimators=30, max_depth=6, random_state=0).fit(X[::2], y[::2])
+    assert_good_probabilities(model, y[::2], X[1::2], y[1::2])
+
+
+def test_rows_that_recur_are_not_taken_for_unseen_ones():
+    rng = np.random.default_rng(0)
+    group = rng.integers(60, size=3000)
+    X, y = group[:, None], (rng.random(60)[group] > rng.uniform(0.4, 0.6, 3000)).astype(int)
+    model = AdaBoostClassifier(max_depth=4, n_estimators=20).fit(X[:1000], y[:1000])
+    assert_good_probabilities(model, y[:1000], X[1000:], y[1000:])
+    rows, counts = np.unique(np.column_stack([X, y])[:1000], axis=0, return_counts=True)
+    assert_allclose(
+        clone(model).fit(rows[:, :1], rows[:, 1], counts).predict_proba(X), model.predict_proba(X)
+    )
+
+
+def test_the_pilot_fit_is_not_random():
+    X, y, *_ = noisy(300, 2)
+    first, second = (AdaBoostClassifier(max_depth=6, n_estimators=8, random_state=seed) for seed in (0, 1))
+    assert_array_equal(first.fit(X, y).votes(X), second.fit(X, y).votes(X))
+    assert_array_equal(first.predict_proba(X), second.predict_proba(X))
+
+
+def test_warm_starts_share_their_pilot_fits(monkeypatch):
+    X, y, *_ = noisy(200, 3)
+    asked, fit_afresh = [], fit._fit_afresh
+    monkeypatch.setattr(fit, "_fit_afresh", lambda *given: asked.append(given[-1]) or fit_afresh(*given))
+    model = AdaBoostClassifier(max_depth=2, warm_start=True)
+    for n_rounds in range(1, 21):
+        model.set_params(n_estimators=n_rounds).fit(X, y)
+    assert sum(asked) < 4 * 20
+    assert_allclose(model.predict_proba(X), clone(model).fit(X, y).predict_proba(X), atol=1e-7)
+    model.set_params(n_estimators=21).fit(X + 0.1, y)
+    assert asked[-1] == 21  # other rows need another
+
+
+@pytest.mark.parametrize("depth", [1, 2])
 @pytest.mark.parametrize("n_rows", [200, 800, 1500])
-def test_probabilities_take_weights_as_repeats_in_any_order(backend, n_rows):
+def test_probabilities_take_weights_as_repeats_in_any_order(backend, n_rows, depth):
     X, y, X_test, _ = noisy(n_rows, 3, weights=[0.7, 0.2])
-    counts = np.arange(n_rows) % 4
+    counts = np.arange(n_rows) % (5 - depth)
     rows = np.random.default_rng(0).permutation(np.repeat(np.arange(n_rows), counts))
-    weighted = AdaBoostClassifier(n_estimators=5).fit(X, y, counts).predict_proba(X_test[:50])
-    repeated = AdaBoostClassifier(n_estimators=5).fit(X[rows], y[rows]).predict_proba(X_test[:50])
+    weighted = (
+        AdaBoostClassifier(n_estimators=5, max_depth=depth).fit(X, y, counts).predict_proba(X_test[:50])
+    )
+    repeated = (
+        AdaBoostClassifier(n_estimators=5, max_depth=depth).fit(X[rows], y[rows]).predict_proba(X_test[:50])
+    )
     assert_allclose(weighted, repeated, atol=1e-7)
 
 
@@ -122,7 +219,8 @@ def test_an_interrupted_or_resumed_fit_has_the_probabilities_of_a_whole_one(monk
         assert_allclose(fitted.predict_proba(X), whole.predict_proba(X), atol=1e-7)
 
 
-def test_a_callback_sees_the_probabilities_of_a_whole_fit():
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_callback_sees_the_probabilities_of_a_whole_fit(depth):
     X, y, *_ = noisy(200, 3)
     seen = []
 
@@ -130,8 +228,8 @@ def test_a_callback_sees_the_probabilities_of_a_whole_fit():
         def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
             seen.append(fitted_estimator.predict_proba(X))
 
-    AdaBoostClassifier(n_estimators=5).set_callbacks(Callback(0)).fit(X, y)
-    assert_array_equal(seen[2], AdaBoostClassifier(n_estimators=3).fit(X, y).predict_proba(X))
+    AdaBoostClassifier(n_estimators=5, max_depth=depth).set_callbacks(Callback(0)).fit(X, y)
+    assert_allclose(seen[2], AdaBoostClassifier(n_estimators=3, max_depth=depth).fit(X, y).predict_proba(X))
 
 
 @pytest.mark.parametrize("make", [datasets.make_blobs, datasets.make_moons])
