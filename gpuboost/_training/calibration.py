@@ -26,6 +26,7 @@ _CAUTION, _MOST_DOUBT = 1.5, 0.9
 _WORTH_IN_ROWS = 5  # of that estimate, against a trial's unseen rows outside the commonest class
 _RARE, _MOST_OVERRATING = 0.8, 1.15  # a class is rare below this part of an even share
 _FEW_STUMPS = 100
+_LEAST_SHARE = 1e-12  # of a sketched row; it keeps the solver's float32 ratios finite
 _CHOICES_PER_MEMBER = 0.2  # of a set of categories, after its first
 _FACTORS = np.exp2(np.arange(-12, 13) / 3)
 _FACTOR_SPREAD = 0.5  # how far the log of the best factor tends to be from 0
@@ -98,6 +99,7 @@ def least_log_losses(model: Model, data: Dataset, census: Census, first: int) ->
     step = max(_VOTES_AT_ONCE // (n_classes * (-(-census.counts // strides)).sum()), 1)
     for top in range(first, len(model), step):
         sketch = thinned_sketch(data, model, strides, range(top, min(top + step, len(model))))
+        sketch = sketch._replace(share=np.maximum(sketch.share, _LEAST_SHARE))
         own, by_prior = sketch.mean_behind(behind := sketch.behind(), prior)
         sharpness = sketch.sharpness(behind, wanted := own + doubt * (by_prior - own))
         losses.append(np.log(odds_at(behind, sharpness).sum(axis=0)) @ sketch.share + sharpness * wanted)
@@ -116,7 +118,7 @@ def swings(outputs: np.ndarray, leaf_weights: np.ndarray, leaf_start: np.ndarray
 def _sketch(data: Dataset, model: Model, census: Census, stages: np.ndarray) -> Sketch:
     """Return a sketch in which the classes have their shares of the prior."""
     sketch = sketch_of(data, replace(model, scores_few_rows=True), census, stages)
-    share = np.maximum(sketch.share, 1e-100)
+    share = np.maximum(sketch.share, _LEAST_SHARE)
     share *= np.exp(model.log_prior)[sketch.target] / np.bincount(sketch.target, share)[sketch.target]
     return sketch._replace(share=share / share.sum())
 

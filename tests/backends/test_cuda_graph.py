@@ -25,7 +25,8 @@ def fit_on_both(model, X, y, weight=None, **validation):
 def work_per_round(model, X, y, **validation):
     counting, counts = pytest.importorskip("softgpu").counting, []
     for n_estimators in (3, 17, 32):  # the first opens the device; the others score as many stages
-        with counting() as found:
+        with counting() as found, pytest.MonkeyPatch.context() as patch:
+            patch.setattr("gpuboost._training.pilot._MOST_ROWS", 0)  # a pilot fit has rounds of its own
             model.set_params(n_estimators=n_estimators, device="cuda").fit(X, y, **validation)
         counts.append(found)
     assert model.stop_reason_ == "n_estimators"

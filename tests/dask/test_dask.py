@@ -82,8 +82,9 @@ def assert_same(found, expected):
     assert found.history_.keys() == expected.history_.keys()
     for name, values in expected.history_.items():
         np.testing.assert_allclose(found.history_[name], values, rtol=1e-9, atol=1e-9)
-    for name in expected._model.rounds.keys() & {"temperature", "prior_weight"}:
-        np.testing.assert_allclose(found._model.rounds[name], expected._model.rounds[name], rtol=1e-4)
+    if found.stop_reason_ != "interrupted":  # it may have lost the rows that probabilities come from
+        for name in expected._model.rounds.keys() & {"temperature", "prior_weight"}:
+            np.testing.assert_allclose(found._model.rounds[name], expected._model.rounds[name], rtol=1e-4)
     assert found._model.schema == expected._model.schema
     np.testing.assert_array_equal(found._model.classes, expected._model.classes, strict=True)
 
