@@ -68,3 +68,9 @@ def use_backend(monkeypatch):
 def backend(request, use_backend):
     """Runs the test on every backend."""
     return use_backend(request.param)
+
+
+@pytest.fixture
+def no_pilot(monkeypatch):
+    """For tests that count a fit's work, since a small table's pilot fit has rounds of its own."""
+    monkeypatch.setattr("gpuboost._training.pilot._MOST_ROWS", 0)

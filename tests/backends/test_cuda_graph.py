@@ -25,8 +25,7 @@ def fit_on_both(model, X, y, weight=None, **validation):
 def work_per_round(model, X, y, **validation):
     counting, counts = pytest.importorskip("softgpu").counting, []
     for n_estimators in (3, 17, 32):  # the first opens the device; the others score as many stages
-        with counting() as found, pytest.MonkeyPatch.context() as patch:
-            patch.setattr("gpuboost._training.pilot._MOST_ROWS", 0)  # a pilot fit has rounds of its own
+        with counting() as found:
             model.set_params(n_estimators=n_estimators, device="cuda").fit(X, y, **validation)
         counts.append(found)
     assert model.stop_reason_ == "n_estimators"
@@ -48,6 +47,7 @@ def work_per_round(model, X, y, **validation):
     ],
 )
 @pytest.mark.parametrize("validates", [False, True])
+@pytest.mark.usefixtures("no_pilot")
 def test_a_further_round_is_one_graph_launch(algorithm, settings, validates):
     model, X, y, _ = make_problem(algorithm, "stumps", 600, learning_rate=0.1, **settings)
     work = work_per_round(model, X, y, **({"X_val": X[::3], "y_val": y[::3]} if validates else {}))
@@ -56,6 +56,7 @@ def test_a_further_round_is_one_graph_launch(algorithm, settings, validates):
 
 
 @pytest.mark.parametrize(("algorithm", "max_depth"), [("discrete", 1), ("MH", 2), ("R2", 3)])
+@pytest.mark.usefixtures("no_pilot")
 def test_a_round_with_sets_of_categories_is_one_graph_launch(algorithm, max_depth):
     model, X, y, _ = make_problem(algorithm, "many categories", 600, learning_rate=0.1, max_depth=max_depth)
     work = work_per_round(model, X, y)

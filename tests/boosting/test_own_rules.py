@@ -217,6 +217,7 @@ def test_leaves_without_depth_warn():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("own", OWN)
+@pytest.mark.usefixtures("no_pilot")
 def test_own_code_is_replayed_on_a_gpu(own):
     with pytest.importorskip("softgpu").counting() as counts:
         model = AdaBoostClassifier(n_estimators=5, max_depth=2, device="cuda", **own).fit(*problem("MH"))
