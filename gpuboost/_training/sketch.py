@@ -14,8 +14,8 @@ from gpuboost._layout.runs import places_in_runs
 from gpuboost._training.sample import LARGEST_LEAST_COUNT, Dataset, Sample
 from gpuboost.backends.portable import Backend
 
-_FEW_ROWS, _SKETCHED_ROWS, _MOST_RANKED_ROWS = 1000, 512, 100_000
-_MOST_SKETCHED_VOTES, _MOST_RANKED_VOTES = 1 << 15, 1 << 22
+_FEW_ROWS, _SKETCHED_ROWS, _MOST_RANKED_ROWS = 1000, 512, 20_000
+_MOST_SKETCHED_VOTES, _MOST_RANKED_VOTES = 1 << 15, 1 << 17
 
 
 class Census(NamedTuple):
@@ -76,10 +76,10 @@ def sketch_of(data: Dataset, model: Model, census: Census, stages: Sequence[int]
     n_classes, n_rows = len(census.counts), int(census.counts.sum())
     if max(census.n_counted, n_rows) < min(_FEW_ROWS, _MOST_SKETCHED_VOTES / n_classes) - 0.5:
         return thinned_sketch(data, model, np.ones(n_classes, np.int64), stages)
-    most = min(_MOST_RANKED_ROWS, _MOST_RANKED_VOTES // n_classes)
+    most = int(np.clip(_MOST_RANKED_VOTES // n_classes, 4 * _FEW_ROWS, _MOST_RANKED_ROWS))
     if not isinstance(model.learners, Forest):  # which may predict no faster than it learns
-        most = max(2 * _FEW_ROWS - 1, n_rows // 2)
-    strides = census.strides(most // 4 if n_rows > most else n_rows * n_classes)
+        most = max(2 * _FEW_ROWS - 1, n_rows // 4)
+    strides = census.strides(most // 2 if n_rows > most else n_rows * n_classes)
     numbers, rows, weight, margins = zip(*data.map(_rank, model, strides), strict=True)
     owner, order = np.repeat(numbers, [len(own) for own in rows]), np.argsort(np.concatenate(margins))
     reached = np.cumsum(np.concatenate(weight)[order])
