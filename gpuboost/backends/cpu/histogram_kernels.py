@@ -176,17 +176,30 @@ def _add_to_listed(listed: Array, values: Array, sums: Array) -> None:
             add_vector(sums, width * listed[j] + int64(v), four)
 
 
-@inlined_helper
-def _add_to_panel(row: Array, offsets: Array, values: Array, sums: Array) -> None:
-    width = len(values)
-    if width == 2:
-        two = values[0], values[1]
-        for j in range(len(offsets)):
-            add_vector(sums, 2 * (offsets[j] + row[j]), two)
-    for v in range(uint64(0), uint64(width if width > 2 else 0), uint64(4)):
-        four = _four(values, v)
-        for j in range(len(offsets)):
-            add_vector(sums, width * (offsets[j] + row[j]) + int64(v), four)
+@helper
+def _add_vector_pairs(
+    codes: Array, offsets: Array, entries: Array, units: Array, count: int, sums: Array
+) -> None:
+    """As `_add_pairs`, with a vector of `units` for each row and cell."""
+    rows, slots, width = entries[0], entries[1], units.shape[1]
+    slots[count] = slots[max(count - 1, 0)]
+    for lane in range(width):
+        units[count, lane] = 0
+    for e in range(0, count, 2):
+        row, own = _row_of_panel(codes, rows, e), sums[uint64(slots[e])]
+        row_2, own_2 = _row_of_panel(codes, rows, e + 1), sums[uint64(slots[e + 1])]
+        if width == 2:
+            two, two_2 = (units[e, 0], units[e, 1]), (units[e + 1, 0], units[e + 1, 1])
+            for j in range(len(offsets)):
+                cell, cell_2 = 2 * (offsets[j] + row[j]), 2 * (offsets[j] + row_2[j])
+                add_vector(own, cell, two)
+                add_vector(own_2, cell_2, two_2)
+        for v in range(uint64(0), uint64(width if width > 2 else 0), uint64(4)):
+            four, four_2 = _four(units[e], v), _four(units[e + 1], v)
+            for j in range(len(offsets)):
+                cell, cell_2 = width * (offsets[j] + row[j]), width * (offsets[j] + row_2[j])
+                add_vector(own, cell + int64(v), four)
+                add_vector(own_2, cell_2 + int64(v), four_2)
 
 
 @helper
@@ -212,7 +225,7 @@ def add_lanes_together(
     for run in range(len(runs)):
         label, start, stop = runs[run, 0], runs[run, 1], runs[run, 2]
         while start < stop:
-            first, end = count, min(stop, start + len(units) - count)
+            first, end = count, min(stop, start + len(units) - 1 - count)
             count, start = _select(leaf, start, end, is_chosen, rows, count), end
             for e in range(uint64(first), uint64(count)):
                 slots[e] = slot_of[uint64(leaf[uint64(rows[e])])]
@@ -234,7 +247,7 @@ def add_lanes_together(
                     sums[0, lane] += total
                 for e in range(uint64(first), uint64(count if is_writer and len(sums) > 1 else 0)):
                     sums[uint64(slots[e]), lane] += units[e, lane]
-            if 2 * count < len(units) and (start < stop or run + 1 < len(runs)):
+            if 2 * count < len(units) - 1 and (start < stop or run + 1 < len(runs)):
                 continue
             _to_source(source, rows, count)
             for part in range(first_part, last_part):
@@ -245,11 +258,8 @@ def add_lanes_together(
                             _row_of_lists(starts, cells, rows, e), units[e], sums[uint64(slots[e])]
                         )
                 else:
-                    codes, offsets = panels[part], _offsets(cell_start, part, panels.shape[2])
-                    for e in range(count):
-                        _add_to_panel(
-                            _row_of_panel(codes, rows, e), offsets, units[e], sums[uint64(slots[e])]
-                        )
+                    offsets = _offsets(cell_start, part, panels.shape[2])
+                    _add_vector_pairs(panels[part], offsets, entries, units, count, sums)
             count = 0
 
 

@@ -61,7 +61,7 @@ class Accumulator:
         self._has_vectors = n_lanes >= 4 or (n_lanes > 1 and rows.n_labels == 1)
         width = 2 if n_lanes == 2 else -(-n_lanes // 4) * 4
         n_ready = max(2, min(n_entries, _MOST_VECTOR_VALUES // width)) * self._has_vectors
-        self._units = np.zeros((n_threads, n_ready, width), np.int64)
+        self._units = np.zeros((n_threads, n_ready + 1, width), np.int64)
 
     def take_only(
         self, leaf: np.ndarray, rows: np.ndarray, weights: np.ndarray, label_start: np.ndarray

@@ -52,6 +52,12 @@ def _in_set(code: int, split: Array) -> bool:
 @helper
 def _move_right(column: Array, split: Array, old: int, new: int, leaf: Array) -> None:
     low, high, also = int32(split[1]), int32(split[2]), int32(split[3])
+    if high == A_SET and len(split) == FIRST_WORD + 1:  # with one word, this vectorises
+        word = split[FIRST_WORD]
+        for i in range(len(leaf)):
+            moves = (leaf[i] == int32(old)) & (not in_set(int32(column[i]), word, also))
+            leaf[i] = int32(new) if moves else leaf[i]
+        return
     if high == A_SET:
         for i in range(len(leaf)):
             leaf[i] += (new - old) * ((leaf[i] == old) & (not _in_set(int64(column[i]), split)))
