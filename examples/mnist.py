@@ -1,4 +1,4 @@
-"""Tell two MNIST digits apart with boosted stumps, and time the fit beside scikit-learn's."""
+"""Tell two MNIST digits apart with boosted stumps, beside scikit-learn; then all ten, with pictures."""
 
 import argparse
 import time
@@ -14,6 +14,13 @@ from gpuboost import plot
 
 STANDARD_TRAINING_ROWS = 60_000
 NPZ_KEYS = ("X_train", "X_test", "y_train", "y_test")
+FOR_ACCURACY = {
+    "algorithm": "GENTLE",
+    "max_depth": 6,
+    "max_bins": 32,
+    "learning_rate": 0.7,
+    "subsample": 20_000,
+}
 
 
 def make_parser():
@@ -22,7 +29,7 @@ def make_parser():
     source.add_argument("--openml", action="store_true", help="download all 70,000 images")
     source.add_argument("--npz", type=Path, metavar="FILE", help=f"read {', '.join(NPZ_KEYS)} from a file")
     parser.add_argument("--digits", type=int, nargs="+", choices=range(10), default=[0, 1], metavar="DIGIT")
-    parser.add_argument("--rounds", type=int, default=100, help="the most stumps to fit (default: 100)")
+    parser.add_argument("--rounds", type=int, default=100, help="the most trees to fit (default: 100)")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:<index>")
     parser.add_argument("--no-sklearn", action="store_true", help="skip scikit-learn, which can take minutes")
     parser.add_argument("--output", type=Path, default=Path("output"), help="the folder for the pictures")
@@ -61,11 +68,7 @@ def seconds_to_fit(model, X, y):
     return time.perf_counter() - start
 
 
-def run(options):
-    digits = sorted(set(options.digits))
-    if len(digits) < 2:
-        raise ValueError("--digits needs at least two different digits.")
-    X_train, X_test, y_train, y_test = load(options)
+def compare_stumps(options, digits, X_train, X_test, y_train, y_test):
     (X_train, y_train), (X_test, y_test) = select(X_train, y_train, digits), select(X_test, y_test, digits)
     task = f"MNIST {' against '.join(map(str, digits)) if len(digits) == 2 else f'digits {digits}'}"
     print(f"{task}: {len(y_train):,} training and {len(y_test):,} test images")
@@ -85,14 +88,32 @@ def run(options):
         print(f"{'scikit-learn':<14}{len(peer):>7}{peer.score(X_test, y_test):>10.2%}{slower:>9.3f} s")
         print(f"\nscikit-learn took {slower / seconds:.1f} times as long.")
 
+
+def draw_all_digits(options, X_train, X_test, y_train, y_test):
+    X_train, X_test = (X.reshape(len(X), -1) for X in (X_train, X_test))
+    print(f"\nAll ten digits: {len(y_train):,} training and {len(y_test):,} test images", flush=True)
+    model = gpuboost.AdaBoostClassifier(
+        n_estimators=options.rounds, device=options.device, random_state=0, **FOR_ACCURACY
+    )
+    model.fit(X_train, y_train)
+    print(f"{len(model)} Gentle trees of depth {model.max_depth}: {model.score(X_test, y_test):.2%} accuracy")
+
     matplotlib.use("Agg")
     options.output.mkdir(parents=True, exist_ok=True)
     curve = plot.learning_curve(model, X_train, y_train, X_test, y_test)
-    curve.set_title(task)
+    curve.set_title("MNIST, all ten digits")
     for name, ax in ("learning_curve", curve), ("misclassified", plot.misclassified(model, X_test, y_test)):
         path = options.output / f"{name}.png"
         ax.figure.savefig(path, dpi=130)
         print(f"Saved {path} ({ax.get_title()})")
+
+
+def run(options):
+    if len(digits := sorted(set(options.digits))) < 2:
+        raise ValueError("--digits needs at least two different digits.")
+    data = load(options)
+    compare_stumps(options, digits, *data)
+    draw_all_digits(options, *data)
 
 
 def main(arguments=None):

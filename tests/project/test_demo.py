@@ -25,7 +25,8 @@ def accuracy_of(library, printed):
 def test_the_demo_learns_real_digits(capsys, tmp_path):
     mnist.main(["--rounds", "10"])
     printed = capsys.readouterr().out
-    assert "MNIST 0 against 1: 700 training and 300 test images" in printed
+    assert printed.startswith("MNIST 0 against 1: 700 training and 300 test images")
+    assert float(re.search(r"10 Gentle trees of depth 6: ([\d.]+)%", printed)[1]) > 80
     assert "Device: cpu" in printed
     assert min(accuracy_of("gpuboost", printed), accuracy_of("scikit-learn", printed)) >= 99
     for name in "learning_curve", "misclassified":
