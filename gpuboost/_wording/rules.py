@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -67,8 +68,13 @@ def outcome(votes: np.ndarray, classes: np.ndarray | None) -> str:
     leads = votes - (np.sort(votes)[(len(votes) - 1) // 2] if len(votes) > 1 else 0)
     largest = np.argsort(-np.abs(leads), kind="stable")[: np.count_nonzero(leads)]
     shown = sorted(largest[:_CLASSES_SHOWN], key=lambda label: -leads[label])
-    parts = [f"{classes[label]} {leads[label]:+.3g}" for label in shown]
+    parts = [f"{_class_name(classes[label])} {leads[label]:+.3g}" for label in shown]
     return ", ".join(parts + ["..."] * (len(largest) > len(shown))) or "no vote"
+
+
+def _class_name(label: Any) -> str:
+    """A bare number would read as part of the vote."""
+    return f"class {label}" if re.fullmatch(r"[-+.\de]*\d", str(label)) else str(label)
 
 
 class Rules(list):

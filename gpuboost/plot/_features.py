@@ -24,6 +24,7 @@ from gpuboost.explain._shap import centred_scorer
 from gpuboost.plot._canvas import AS_TEXT, add_legend, axes_or_new, check_count, checked_shape
 
 _MOST_CATEGORIES = 10
+_MOST_CLASSES, _FAINT = 10, "0.85"  # the colours repeat after ten, so classes with smaller effects are grey
 _COLUMNS = 3
 
 
@@ -67,8 +68,8 @@ def shape_functions(
     ----------
     model : fitted estimator of stumps
     X : anything that `model.predict` takes, optional
-        Widens each panel to the middle 99% of the data, and shows the value for missing only in the
-        columns that have some.
+        Makes each panel span the middle 99% of the data and no more than all of it, and shows the value
+        for missing only in the columns that have some.
     features : column names or indices, optional
         By default the `n_features` most important.
     ax : Axes, or an array with one for each feature, optional
@@ -99,7 +100,8 @@ def shape_functions(
             block, columns = table.read(slice(0, table.shape[0]), chosen)
             data = to_host(block[:, columns]).T.astype(np.float64)
     ax, panels = _panels(ax, len(chosen))
-    colors = ["C0"] if scorer.n_outputs == 1 else [f"C{label}" for label in range(scorer.n_outputs)]
+    named = np.sort(np.argsort(-np.abs(scorer.steps[1]).mean(axis=0), kind="stable")[:_MOST_CLASSES]).tolist()
+    colors = [f"C{named.index(label)}" if label in named else _FAINT for label in range(scorer.n_outputs)]
     shows_missing = False
     for panel, feature, values in zip(panels, chosen, data, strict=True):
         shows_missing |= _draw_feature(panel, fitted.reader, scorer, int(feature), values, colors)
@@ -110,7 +112,8 @@ def shape_functions(
         panel.set_ylabel(label, **AS_TEXT)
     entries = [(Line2D([], [], color="0.4", linestyle=":"), "missing")] * shows_missing
     if len(colors) > 1:
-        entries += [(Line2D([], [], color=c), str(k)) for c, k in zip(colors, classes, strict=True)]
+        entries += [(Line2D([], [], color=colors[label]), str(classes[label])) for label in named]
+        entries += [(Line2D([], [], color=_FAINT), "(others)")] * (len(named) < len(colors))
     if entries:
         corner = panels[min(_COLUMNS, len(panels)) - 1]
         add_legend(corner, entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
@@ -209,16 +212,19 @@ def _draw_categories(ax: Axes, names: list[str], cuts: np.ndarray, steps: np.nda
 def _draw_steps(
     ax: Axes, cuts: np.ndarray, steps: np.ndarray, data: np.ndarray | None, kind: str | None, colors: list
 ) -> None:
-    ends = list(cuts)
-    if data is not None and np.isfinite(data).any():
-        ends += list(np.quantile(data[np.isfinite(data)], [0.005, 0.995]))
+    seen = np.empty(0) if data is None else data[np.isfinite(data)]
+    ends = [*cuts, *(np.quantile(seen, [0.005, 0.995]) if len(seen) else ())]
     low, high = min(ends, default=0.0), max(ends, default=0.0)
     pad = 0.08 * (high - low) or (86_400e6 if kind == "datetime" else 0.2 * abs(low)) or 1.0
     edges: Any = np.r_[low - pad, cuts, high + pad]
+    if len(seen) and np.ptp(seen):
+        edges = edges.clip(seen.min(), seen.max())
     if kind == "datetime":
         edges = edges.astype(np.int64).astype("datetime64[us]")
     for levels, color in zip(steps.T, colors, strict=True):
-        ax.step(edges, np.r_[levels, levels[-1]], where="post", color=color)
+        ax.step(
+            edges, np.r_[levels, levels[-1]], where="post", color=color, zorder=1 if color == _FAINT else 2
+        )
     if kind == "datetime":
         ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))

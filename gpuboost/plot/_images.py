@@ -49,7 +49,8 @@ def misclassified(
     '1 of 2 misclassified'
     """
     fitted, table = read_rows(model, X)
-    classes = classes_of(fitted, "misclassified")
+    classes_of(fitted, "misclassified")
+    classes = fitted.listed_classes
     order = np.argsort(explain.margins(model, X, y), kind="stable")
     truth = classes[match_labels(y, classes, len(order))]
     predicted = labels_of(fitted, to_host(fitted.votes(table, top_class)))
@@ -60,7 +61,8 @@ def misclassified(
     if image_shape is not None or images.ndim == 2:
         images = images.reshape(len(rows), *checked_shape(image_shape, images[0].size))
     captions = [
-        f"row {row}: {truth[row]}" + (f"\npredicted {predicted[row]}" if len(wrong) else "") for row in rows
+        f"row {row}\ntrue {truth[row]}" + (f"\npredicted {predicted[row]}" if len(wrong) else "")
+        for row in rows
     ]
     if not len(wrong):
         title = f"None of {len(order):,} misclassified; these are the least sure"

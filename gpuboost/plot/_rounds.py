@@ -46,21 +46,20 @@ def learning_curve(
     if X_test is not None:
         curves.append(("test error", _staged_losses(model, X_test, y_test, "_test")[0], "C1-"))
     errors = np.concatenate([curve for _, curve, _ in curves])
-    is_binary = fitted.classes is not None and len(fitted.classes) == 2
-    if is_binary and not fitted.rule.per_label and fitted.rule.weighting == "exponential":
-        curves.append(("bound on the training error", np.minimum(loss, 1), "C7--"))
     ax = _over_rounds(axes_or_new(ax), len(fitted))
     for label, curve, style in curves:
         ax.plot(np.arange(1, len(curve) + 1), curve, style, label=label, marker=_marker(len(fitted)))
     if fitted.classes is None:
         ax.set_ylabel("mean squared error")
     else:
-        least, largest = errors[errors > 0].min(initial=1), max(curve.max() for _, curve, _ in curves)
+        least, largest = errors[errors > 0].min(initial=1), errors.max()
         if largest > _WIDE_RANGE * least:  # linear near zero, which a training error often reaches
             ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.3)
             ax.yaxis.get_major_locator().set_params(subs=[1, 3])  # type: ignore[call-arg]
         ax.set_ylabel("error")
         ax.yaxis.set_major_formatter(FuncFormatter(lambda error, _: f"{100 * error:g}%" * int(error >= 0)))
+        if len(fitted.classes) == 2 and not fitted.rule.per_label and fitted.rule.weighting == "exponential":
+            _draw_bound(ax, np.minimum(loss, 1))
     ax.legend(fontsize="small")
     return ax
 
@@ -129,6 +128,15 @@ def margins(
     ax.grid(alpha=0.25)
     ax.legend(fontsize="small", loc="upper left")
     return ax
+
+
+def _draw_bound(ax: Axes, bound: np.ndarray) -> None:
+    """The errors keep their scale. A bound that stays above it is named with its last value."""
+    ax.set_ylim(limits := ax.get_ylim())
+    label = "bound on the training error" + f" (above; ends at {bound[-1]:.0%})" * int(
+        bound.min() > limits[1]
+    )
+    ax.plot(np.arange(1, len(bound) + 1), bound, "C7--", label=label, marker=_marker(len(bound)))
 
 
 def _staged_losses(estimator: Any, X: Any, y: Any, suffix: str) -> np.ndarray:

@@ -125,3 +125,11 @@ def test_other_learners_have_a_summary_but_no_rules():
     assert "perfect_fit" in model._repr_html_()
     with pytest.raises(ValueError, match="built-in trees"):
         rules(model)
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"), [([0, 1], "class 0|class 1"), (["-2.5", "yes"], "class -2.5|yes")]
+)
+def test_a_label_that_is_a_number_is_called_a_class(labels, names):
+    (rule,) = rules(AdaBoostClassifier().fit([[0], [1]], labels))
+    assert "then {} +6.91  else {} +6.91".format(*names.split("|")) in str(rule)

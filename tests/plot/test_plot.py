@@ -88,7 +88,7 @@ def test_with_no_mistake_the_least_sure_are_shown(fitted):
     model, X, _ = fitted
     ax = plot.misclassified(model, X, model.predict(X), n_images=3)
     assert "least sure" in ax.get_title()
-    assert ax.texts[0].get_text().startswith(f"row {np.abs(model.decision_function(X)).argmin()}:")
+    assert ax.texts[0].get_text().startswith(f"row {np.abs(model.decision_function(X)).argmin()}\ntrue ")
 
 
 def test_importances_as_bars_and_as_pixels(fitted):
@@ -134,7 +134,7 @@ def test_names_with_dollars_and_underscores_stay_text():
     panels = plot.shape_functions(model, frame, features=frame.columns)
     assert {"$^$", "$_$", "_k", "_a", "$b^$", "Feb", "5:00:00"} <= drawn_texts(panels)
     images = AdaBoostClassifier().fit(np.eye(4)[:2], ["$^$", "_b"])
-    assert "row 0: $^$" in drawn_texts(plot.misclassified(images, np.eye(4)[:2], images.classes_))
+    assert "row 0\ntrue $^$" in drawn_texts(plot.misclassified(images, np.eye(4)[:2], images.classes_))
 
 
 def test_haar_features_lie_where_the_model_says(fitted):
@@ -202,3 +202,29 @@ def test_another_weighting_has_no_bound_on_the_training_error():
     model = AdaBoostClassifier(weighting="logistic", n_estimators=3).fit(X, y)
     assert "error_bound" not in model.history_
     assert [line.get_label() for line in plot.learning_curve(model, X, y).lines] == ["training error"]
+
+
+def test_a_loose_bound_leaves_the_errors_their_scale():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 3))
+    y = X[:, 0] + rng.normal(size=2000) > 0
+    ax = plot.learning_curve(AdaBoostClassifier().fit(X, y), X, y)
+    errors, bound = (line.get_ydata() for line in ax.lines)
+    assert errors.max() < ax.get_ylim()[1] < 1.1 * errors.max() < bound.min()
+    assert f"above; ends at {bound[-1]:.0%}" in ax.get_legend().get_texts()[-1].get_text()
+
+
+def test_shape_functions_stay_within_the_data_and_name_ten_classes():
+    X = np.random.default_rng(0).random((600, 1))
+    y = (X[:, 0] * 26).astype(int)
+    (panel,) = plot.shape_functions(AdaBoostClassifier().fit(X, y), X)
+    assert {(min(line.get_xdata()), max(line.get_xdata())) for line in panel.lines[:26]} == {
+        (X.min(), X.max())
+    }
+    assert [text.get_text() for text in panel.get_legend().get_texts()][10:] == ["(others)"]
+
+
+def test_a_class_without_weight_keeps_its_name_in_a_caption():
+    X, y = np.eye(4)[:3], ["a", "b", "c"]
+    ax = plot.misclassified(AdaBoostClassifier().fit(X, y, [0, 1, 1]), X, y)
+    assert ax.texts[0].get_text().startswith("row 0\ntrue a\npredicted ")
