@@ -65,7 +65,7 @@ class Model:
     resamples: bool = False  # whether its trees proved deep enough to need drawn rows
     held_out: tuple[float, int] | None = None  # the share that the fit split off, and its targets' checksum
     n_jobs: int | None = None  # for prediction; not saved
-    pilot: Any = None  # after a warm start, the pilot fit that the next may use again; not saved
+    pilot: Any = None  # the pilot fit, for a warm start to go on with; not saved
     scores_on: str = "cpu"  # where rows from the host are scored: during a fit, on its device
     scores_few_rows: bool = False  # during a fit, to set the probabilities
 
@@ -86,7 +86,7 @@ class Model:
         return self.rounds["weight"]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "pilot"}
 
     def slice(self, first: int, last: int) -> Model:
         rounds = {name: values[first:last] for name, values in self.rounds.items()}

@@ -52,6 +52,27 @@ def calibrated(model: Model, train: Dataset, weight_unit: float, pilot: Pilot | 
     return at_stages(model, stages, evidence)
 
 
+def continued(start: Model, model: Model) -> Model:
+    """Return a warm start on other rows, with the probabilities of its earlier rounds put back.
+
+    Later rounds move from there to their own values as far as they make up the variance of the votes.
+    """
+    variance = np.cumsum((model.weights * _swings_of(model)) ** 2)
+    kept = variance[len(start) - 1] / np.maximum(variance[len(start) :], 1e-300)
+
+    def joined(earlier: np.ndarray, own: np.ndarray) -> np.ndarray:
+        return np.append(earlier, kept * earlier[-1] + (1 - kept) * own[len(start) :])
+
+    rounds = {
+        "temperature": 1 / joined(1 / start.rounds["temperature"], 1 / model.rounds["temperature"]),
+        "prior_weight": joined(start.rounds["prior_weight"], model.rounds["prior_weight"]),
+    }
+    rounds["temperature"][: len(start)] = start.rounds["temperature"]  # to the last bit
+    return replace(
+        model, prior=model.prior if start.prior is None else start.prior, rounds=model.rounds | rounds
+    )
+
+
 def solved_stages(model: Model) -> np.ndarray:
     """Return rounds 1, 2, 4, ... and the last; those between are interpolated."""
     return np.append(2 ** np.arange((len(model) - 1).bit_length()), len(model)) - 1
@@ -82,12 +103,13 @@ def at_stages(model: Model, stages: np.ndarray, evidence: Evidence) -> Model:
     return replace(model, rounds=model.rounds | {"temperature": 1 / sharpness, "prior_weight": prior_weight})
 
 
-def tuned(model: Model, validation: Dataset, census: Census) -> Model:
-    """Return the model with its temperatures times the factor that validation rows support."""
+def tuned(model: Model, validation: Dataset, census: Census, first: int) -> Model:
+    """Multiply the temperatures from round `first` on by the factor that validation rows support."""
     # As in Platt scaling, doubt the labels a little, or rows that are all right would ask for certainty.
     sums = np.sum(validation.map(_log_loss_sums, model, 1 / (census.n_counted + 2)), axis=0)
     losses = sums / census.totals.sum() * census.n_counted + (np.log(_FACTORS) / _FACTOR_SPREAD) ** 2 / 2
-    temperature = model.rounds["temperature"] * _FACTORS[losses.argmin()]
+    temperature = model.rounds["temperature"].copy()
+    temperature[first:] *= _FACTORS[losses.argmin()]
     return replace(model, rounds=model.rounds | {"temperature": temperature})
 
 

@@ -15,6 +15,8 @@ from gpuboost._arrays import Array, Namespace, to_host
 from gpuboost._ensemble.model import Model
 from gpuboost._training.sample import Dataset, Sample
 
+_LARGEST_EXACT_FALL = 500.0  # in the logarithm of the loss, which soon after underflows
+
 
 def staged_losses(data: Dataset, model: Model, first: int) -> np.ndarray:
     """Return (n_stages, 2) from round `first` on: the mean error, and the loss that boosting lowers."""
@@ -24,6 +26,16 @@ def staged_losses(data: Dataset, model: Model, first: int) -> np.ndarray:
 
 def final_losses(data: Dataset, model: Model) -> np.ndarray:
     return staged_losses(data, model, len(model) - 1)[0]
+
+
+def was_fitted_on(data: Dataset, model: Model) -> bool:
+    """Return whether a classifier's loss on these rows has fallen as its rounds recorded."""
+    no_votes = np.zeros((len(model.classes), 1, 1))
+    _, (at_first,) = model.rule.losses(np, np.zeros(1, np.uint8), np.ones(1))(no_votes)
+    with np.errstate(all="ignore"):
+        falls = np.log(at_first / final_losses(data, model)[1]), model.rounds["progress"].sum()
+    found, recorded = np.minimum(falls, _LARGEST_EXACT_FALL)
+    return bool(np.isclose(found, recorded, rtol=1e-6, atol=1e-9))
 
 
 def resumed(data: Dataset, model: Model) -> tuple[Callable[[Sample], np.ndarray], float]:

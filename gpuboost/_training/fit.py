@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -17,10 +17,10 @@ from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._boosting.weighting import NO_WEIGHT
 from gpuboost._ensemble.model import Model, StopReason
 from gpuboost._errors import is_gpu_failure, is_out_of_memory
-from gpuboost._training.calibration import calibrated
+from gpuboost._training.calibration import calibrated, continued
 from gpuboost._training.diagnosis import BoostingWarning, collapse, divergence, first_failure
 from gpuboost._training.drawing import can_fit_every_row, may_draw, with_draws
-from gpuboost._training.evaluation import final_losses, resumed, staged_losses
+from gpuboost._training.evaluation import final_losses, resumed, staged_losses, was_fitted_on
 from gpuboost._training.foreign_learner import ForeignLearner
 from gpuboost._training.loop import Booster, Learner, Watcher
 from gpuboost._training.pilot import Pilot
@@ -57,14 +57,23 @@ class Job:
     def with_probabilities(self, model: Model) -> Model:
         if "temperature" in model.rounds or not self.needs_probabilities:
             return model
-        model = calibrated(model, self.train, self.weight_unit, self._pilot)
-        return replace(model, pilot=self._pilot.fitted) if len(self.start) else model
+        if self.n_settled:
+            return continued(self.start, calibrated(model, self.train, self.weight_unit))
+        return replace(calibrated(model, self.train, self.weight_unit, self._pilot), pilot=self._pilot.fitted)
+
+    @cached_property
+    def n_settled(self) -> int:
+        """The rounds that keep their probabilities: those of a warm start on other rows."""
+        has_probabilities = len(self.start) and "temperature" in self.start.rounds
+        return len(self.start) if has_probabilities and not was_fitted_on(self.train, self.start) else 0
 
     @cached_property
     def _pilot(self) -> Pilot:
         """It has a copy of the job, since a cycle would keep the rows in memory."""
         settings = self.learner, self.max_bins, self.subsample, self.start.rule.learning_rate
-        return Pilot(self.train, partial(_fit_afresh, replace(self)), settings, self.start.pilot)
+        return Pilot(
+            self.train, partial(_fit_pilot, replace(self)), settings, self.n_estimators, self.start.pilot
+        )
 
 
 def fit_model(
@@ -120,14 +129,30 @@ def _prepare(job: Job) -> tuple[Job, Model, Size, Backend]:
     return job, model, size, backend
 
 
-def _fit_afresh(job: Job, rows: Sample, n_rounds: int) -> Model:
+def _fit_pilot(job: Job, rows: Sample, earlier: Model | None, n_rounds: int) -> Model:
     """Return the bare rounds of the job on other rows, with a fixed seed."""
-    start = Model(job.start.rule, job.start.reader, job.start.classes, seed=0, n_jobs=job.start.n_jobs)
+    start = earlier or Model(
+        job.start.rule, job.start.reader, job.start.classes, seed=0, n_jobs=job.start.n_jobs
+    )
     quiet = replace(job, start=start, train=rows, n_estimators=n_rounds, verbose=False, bin_rows=bin_rows)
-    quiet, start, size, backend = _prepare(quiet)
-    with backend.activated(), suppress(ValueError):  # a user's rule may fail on these rows alone
-        return _boost(quiet, start, size, backend, (), [])
+    # A user's rule has had its say in the fit itself, and may fail on these rows alone.
+    with _without_warnings(), suppress(ValueError):
+        quiet, start, size, backend = _prepare(quiet)
+        if not _has_ended(start, rows):
+            with backend.activated():
+                return _boost(quiet, start, size, backend, (), [])
     return start
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Where threads overlap, `catch_warnings` would leave its filter in place for good."""
+    filters: Any = warnings.filters
+    filters.insert(0, ignore_all := ("ignore", None, Warning, None, 0))
+    try:
+        yield
+    finally:
+        filters.remove(ignore_all)
 
 
 def _run(job: Job, finished: list[Model], watchers: Sequence[Watcher]) -> Model:
@@ -209,7 +234,7 @@ def _finish(job: Job, model: Model, validation: Validation | None) -> Model:
         model = replace(model, rounds=earlier)  # a warm start that added nothing
     else:
         model = job.with_probabilities(model)
-        model = validation.tune(model) if validation else model
+        model = validation.tune(model, job.n_settled) if validation else model
     return replace(model, rounds=model.rounds | validation.history(n_kept)) if validation else model
 
 

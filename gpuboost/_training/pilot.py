@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from gpuboost._arrays import on_device_of, to_host
 from gpuboost._ensemble.forest import LEAF
@@ -20,7 +21,8 @@ from gpuboost._training.sketch import Census
 _LEAST_ROWS, _MOST_ROWS = 30, 2000
 # Equal rows are held out together, unless they are common and their labels show them to be separate cases.
 _LEAST_DISTINCT, _LEAST_CONFLICTS = 0.6, 0.05
-_COMPARED_FEATURES = 64
+_COPY_BY_CHANCE, _MOST_NEAR_COPIES = 0.05, 0.28  # shares of the rows
+_COMPARED_FEATURES, _PROBED_ROWS = 64, 256
 _MOST_GATHERED_VALUES = 1 << 22
 
 
@@ -39,8 +41,9 @@ class _Fitted(NamedTuple):
 @dataclass
 class Pilot:
     train: Dataset
-    fit: Callable[[Sample, int], Model]  # boosts some rows afresh, with these settings
+    fit: Callable[[Sample, Model | None, int], Model]  # boosts some rows on to a number of rounds
     settings: tuple
+    most_rounds: int
     fitted: _Fitted | None = None
 
     def trial(self, model: Model, census: Census) -> Trial | None:
@@ -54,7 +57,7 @@ class Pilot:
             rows = _gathered(self.train)
         else:
             return None
-        values = np.nan_to_num(_values(rows.table, _first_used(model)), nan=np.inf)
+        values = np.nan_to_num(_values(rows.table, _compared_features(model)), nan=np.inf)
         order = np.lexsort((rows.target, *values.T[::-1]))  # the same in whatever order the rows came
         is_new = np.append(True, (values[order[1:]] != values[order[:-1]]).any(axis=1))
         if is_new.sum() < _LEAST_DISTINCT * n_rows:
@@ -65,6 +68,8 @@ class Pilot:
                 order = np.repeat(order, repeats[order].astype(np.int64))
                 rows = replace(rows, weight=rows.row_weights / repeats, repeats=np.ones(len(repeats)))
             is_new = np.ones(len(order), dtype=bool)
+        elif _has_near_copies(values[order[is_new]]):
+            return None  # no row would be unseen
         is_held = _every_third(rows.target[order][is_new])[np.cumsum(is_new) - 1]
         if not is_held.any():
             return None
@@ -74,20 +79,35 @@ class Pilot:
         return Trial(fitted, seen, rows.take(order[is_held])) if len(fitted) else None
 
     def _fit_once(self, seen: Sample, n_rounds: int, key: tuple) -> Model:
+        earlier = None
         if self.fitted is not None and self.fitted.key == key:
             if n_rounds <= self.fitted.n_rounds:
                 return self.fitted.model
-            # Callbacks and warm starts may ask after every round, so fit ahead.
-            n_rounds = max(n_rounds, 2 * self.fitted.n_rounds)
-        self.fitted = _Fitted(key, n_rounds, self.fit(seen, n_rounds))
+            # Callbacks may ask after every round, so fit ahead to where the compared features may change.
+            earlier, n_rounds = self.fitted.model, min(2 ** n_rounds.bit_length() - 1, self.most_rounds)
+        self.fitted = _Fitted(key, n_rounds, self.fit(seen, earlier, n_rounds))
         return self.fitted.model
 
 
-def _first_used(model: Model) -> np.ndarray:
-    """Return the features that tell rows apart, in the order in which the trees came to them."""
-    used = model.forest("A trial").feature
+def _compared_features(model: Model) -> np.ndarray:
+    """Return the first features that the trees use. A change costs a pilot, so look as the rounds double."""
+    used = model.slice(0, 2 ** (len(model).bit_length() - 1)).forest("A trial").feature
     candidates = np.append(used[used != LEAF], np.arange(model.schema.n_features))
     return candidates[np.sort(np.unique(candidates, return_index=True)[1])[:_COMPARED_FEATURES]]
+
+
+def _has_near_copies(distinct: np.ndarray) -> bool:
+    """Return whether many rows have a neighbour nearer than the density around them explains."""
+    k = max(len(distinct) // 32, 6)
+    if len(distinct) <= 2 * k:
+        return False
+    points = np.where(np.abs(distinct) < 1e100, distinct, 0.0)
+    points /= np.maximum(points.std(axis=0), 1e-100)
+    distances = np.sort(cdist(points[:: -(-len(points) // _PROBED_ROWS)], points))
+    nearest, near, far = np.log2(distances[:, [1, k, 2 * k]].T + 1e-100)
+    # Among independent rows, the number within reach halves each time the log of the reach falls so far.
+    halving = np.median(far - near)
+    return np.mean(near - nearest > halving * np.log2(k / _COPY_BY_CHANCE)) > _MOST_NEAR_COPIES
 
 
 def _every_third(labels: np.ndarray) -> np.ndarray:

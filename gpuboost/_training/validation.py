@@ -104,8 +104,8 @@ class Validation:
         curves = {"validation_error": self.errors, "validation_score": self.scores}
         return {name: curve[:n_rounds] for name, curve in curves.items() if len(curve)}
 
-    def tune(self, model: Model) -> Model:
-        return tuned(model, self.rows.data, self.rows.census) if self.rows.n_classes else model
+    def tune(self, model: Model, first: int) -> Model:
+        return tuned(model, self.rows.data, self.rows.census, first) if self.rows.n_classes else model
 
     def _score_losses(self) -> np.ndarray:
         return np.nan_to_num(-self.scores, nan=1e300, posinf=1e300, neginf=-1e300)

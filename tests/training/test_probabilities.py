@@ -1,6 +1,8 @@
 """Probabilities and importances, against the base rate, the best temperature and planted signal."""
 
 import copy
+import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from sklearn import datasets, ensemble
 from sklearn.base import clone
 from sklearn.feature_selection import RFE
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from test_control import StopAfter, raise_in_round
@@ -22,6 +25,19 @@ from gpuboost._training import fit
 from gpuboost.export import from_sklearn
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuboost.BoostingWarning")
+
+
+@pytest.fixture
+def pilot_rounds(monkeypatch):
+    """How many rounds each pilot fit is asked to add."""
+    asked, fit_pilot = [], fit._fit_pilot
+
+    def counted(job, rows, earlier, n_rounds):
+        asked.append(n_rounds - len(earlier or ()))
+        return fit_pilot(job, rows, earlier, n_rounds)
+
+    monkeypatch.setattr(fit, "_fit_pilot", counted)
+    return asked
 
 
 def rare(n_rows, intercept):
@@ -171,17 +187,71 @@ def test_the_pilot_fit_is_not_random():
     assert_array_equal(first.predict_proba(X), second.predict_proba(X))
 
 
-def test_warm_starts_share_their_pilot_fits(monkeypatch):
+@pytest.mark.parametrize(("n_copies", "noise"), [(3, 0.01), (5, 0.3)])
+def test_near_copies_are_not_taken_for_unseen_rows(use_backend, n_copies, noise):
+    use_backend("numba")
+    X, y = datasets.make_classification(2300, 20, n_informative=8, flip_y=0.2, random_state=0)
+    copies = np.random.default_rng(0).normal(X[:300].repeat(n_copies, axis=0), noise)
+    model = AdaBoostClassifier(max_depth=3).fit(copies, y[:300].repeat(n_copies))
+    assert_good_probabilities(model, y[:300], X[300:], y[300:])
+
+
+def test_rows_made_between_neighbours_get_no_pilot(pilot_rounds):
+    X, y, *_ = noisy(300, 2, weights=[0.9])
+    rng, few = np.random.default_rng(0), X[y == 1]
+    ends = NearestNeighbors(n_neighbors=5).fit(few).kneighbors()[1]
+    rows = rng.integers(len(few), size=240)
+    made = few[rows] + rng.random((240, 1)) * (few[ends[rows, rng.integers(5, size=240)]] - few[rows])
+    AdaBoostClassifier(max_depth=2, n_estimators=3).fit(np.vstack([X, made]), np.append(y, [1] * 240))
+    assert not pilot_rounds
+
+
+@pytest.mark.parametrize("weighting", ["exponential", "logistic", "mada"])
+@every_classifier
+def test_a_warm_start_on_the_same_rows_goes_on_with_the_pilot(pilot_rounds, algorithm, weighting):
     X, y, *_ = noisy(200, 3)
-    asked, fit_afresh = [], fit._fit_afresh
-    monkeypatch.setattr(fit, "_fit_afresh", lambda *given: asked.append(given[-1]) or fit_afresh(*given))
-    model = AdaBoostClassifier(max_depth=2, warm_start=True)
-    for n_rounds in range(1, 21):
+    model = booster(algorithm, max_depth=2, weighting=weighting, warm_start=True)
+    for n_rounds in (1, 4, 6, 7):
         model.set_params(n_estimators=n_rounds).fit(X, y)
-    assert sum(asked) < 4 * 20
-    assert_allclose(model.predict_proba(X), clone(model).fit(X, y).predict_proba(X), atol=1e-7)
-    model.set_params(n_estimators=21).fit(X + 0.1, y)
-    assert asked[-1] == 21  # other rows need another
+    assert pilot_rounds[2:] == [2, 1]
+    whole = clone(model).fit(X, y).predict_proba(X)
+    assert_allclose(model.predict_proba(X), whole, atol=1e-7)
+    loaded = pickle.loads(pickle.dumps(model.truncate(3))).set_params(n_estimators=7)
+    assert_allclose(loaded.fit(X[::-1], y[::-1]).predict_proba(X), whole, atol=1e-7)
+
+
+def test_a_callback_on_wide_rows_needs_few_pilot_rounds(pilot_rounds):
+    monitor = pytest.importorskip("sklearn.callback").ScoringMonitor(scoring="accuracy")
+    X, y = datasets.make_classification(100, 200, n_informative=40, random_state=0)
+    AdaBoostClassifier(algorithm="SAMME.R", n_estimators=30).set_callbacks(monitor).fit(X, y)
+    assert 30 <= sum(pilot_rounds) < 3 * 30
+
+
+@pytest.mark.parametrize("validates", [False, True])
+def test_a_warm_start_on_other_rows_keeps_the_earlier_probabilities(use_backend, pilot_rounds, validates):
+    use_backend("numba")
+    X, y, X_test, y_test = noisy(4000, 3, class_sep=1.5, weights=[0.6, 0.3])
+    model = AdaBoostClassifier(max_depth=3, n_estimators=40, warm_start=True).fit(X[:3000], y[:3000])
+    before, held = model.predict_proba(X_test), {"X_val": X[3500:], "y_val": y[3500:]} if validates else {}
+    for first, n_rounds in ((3000, 41), (3100, 46), (3200, 51)):
+        model.set_params(n_estimators=n_rounds).fit(X[first:][:100], y[first:][:100], **held)
+        assert_array_equal(model.truncate(40).predict_proba(X_test), before)
+        assert_good_probabilities(model, y, X_test, y_test)
+    assert not pilot_rounds
+
+
+def test_the_pilot_repeats_no_warning():
+    def weighting(xp, margins):
+        warnings.warn(f"{len(margins)} margins", stacklevel=1)
+        return xp.exp(-margins)
+
+    X, y, *_ = noisy(200, 2)
+    heard = []
+    for algorithm in ("MH", "GENTLE"):  # only the second has a pilot
+        with pytest.warns(UserWarning, match="margins") as caught:
+            AdaBoostClassifier(algorithm=algorithm, weighting=weighting, n_estimators=3).fit(X, y)
+        heard.append(len(caught))
+    assert heard[0] == heard[1]
 
 
 @pytest.mark.parametrize("depth", [1, 2])
