@@ -103,7 +103,7 @@ def fit_model(
 
 def _run_or_save(job: Job, finished: list[Model], watchers: Sequence[Callable[[Job], Watcher]]) -> Model:
     try:
-        return _run(job, finished, [watcher(job) for watcher in watchers])
+        return _run(job, finished, watchers)
     except KeyboardInterrupt:
         with suppress(Exception):  # there may be no round yet, or the rows may be out of reach
             finished[-1] = job.with_probabilities(finished[-1])
@@ -155,14 +155,14 @@ def _without_warnings() -> Iterator[None]:
         filters.remove(ignore_all)
 
 
-def _run(job: Job, finished: list[Model], watchers: Sequence[Watcher]) -> Model:
+def _run(job: Job, finished: list[Model], watchers: Sequence[Callable[[Job], Watcher]]) -> Model:
     job, model, size, backend = _prepare(job)
     rows = job.validation
     validation = None if rows is None else Validation(rows, job.patience, job.with_probabilities)
     if len(model) < job.n_estimators and not _has_ended(model, job.train) and _can_go_on(model, job.train):
-        watchers = [*watchers, *filter(None, [validation])]
+        looking_on = [*(watcher(job) for watcher in watchers), *filter(None, [validation])]
         with backend.activated():
-            model = _boost(job, model, size, backend, watchers, finished)
+            model = _boost(job, model, size, backend, looking_on, finished)
         if not len(model):
             raise ValueError(first_failure(job.learner, model.rule))
         if trouble := divergence(model, job.train) or collapse(model, size.n_rows):

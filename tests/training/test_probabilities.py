@@ -224,7 +224,7 @@ def test_a_callback_on_wide_rows_needs_few_pilot_rounds(pilot_rounds):
     monitor = pytest.importorskip("sklearn.callback").ScoringMonitor(scoring="accuracy")
     X, y = datasets.make_classification(100, 200, n_informative=40, random_state=0)
     AdaBoostClassifier(algorithm="SAMME.R", n_estimators=30).set_callbacks(monitor).fit(X, y)
-    assert 30 <= sum(pilot_rounds) < 3 * 30
+    assert 30 <= sum(pilot_rounds) < 2 * 30
 
 
 @pytest.mark.parametrize("validates", [False, True])
