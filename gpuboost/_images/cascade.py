@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost._inputs.reporting import require
 from gpuboost._layout.runs import places_in_runs, starts_of
 from gpuboost._layout.scan import HAAR_STUMPS, HAAR_TREES, LBP_TREES, PIXELS, SQUARES, TILTED, Stages
 
@@ -52,25 +53,25 @@ class Cascade:
 
     def __post_init__(self) -> None:
         sides = self.height, self.width
-        _expect(
+        require(
             all(type(side) is int and side in SIDES for side in sides), "a window of 3 to 256 pixels a side"
         )
         counts = {"stage": len(self.n_trees), "tree": len(self.n_nodes), "node": len(self.threshold)}
         for name, (dtype, owner, shape) in ARRAYS.items():
             array = getattr(self, name)
             is_right = isinstance(array, np.ndarray) and array.dtype == dtype
-            _expect(is_right and array.shape == (counts[owner], *shape), f"{name} for each {owner}")
-            _expect(np.isfinite(array).all(), f"finite numbers as {name}")
+            require(is_right and array.shape == (counts[owner], *shape), f"{name} for each {owner}")
+            require(np.isfinite(array).all(), f"finite numbers as {name}")
         for sizes, part in (self.n_trees, "tree"), (self.n_nodes, "node"):
-            _expect((sizes > 0).all() and sum(sizes.tolist()) == counts[part], f"no empty list of {part}s")
+            require((sizes > 0).all() and sum(sizes.tolist()) == counts[part], f"no empty list of {part}s")
         own, size = places_in_runs(self.n_nodes)[:, None], np.repeat(self.n_nodes, self.n_nodes)[:, None]
         is_later = (own < self.children) & (self.children < size)
-        _expect(((self.children == 0) | is_later).all(), "children to follow their parent within its tree")
+        require(((self.children == 0) | is_later).all(), "children to follow their parent within its tree")
         linked = (self.children + np.arange(len(own))[:, None] - own)[self.children > 0]
-        _expect(np.array_equal(np.sort(linked), np.flatnonzero(own)), "one parent for each node but a root")
+        require(np.array_equal(np.sort(linked), np.flatnonzero(own)), "one parent for each node but a root")
         _, rows, columns = self._corners()
         is_inside = (rows >= 0) & (rows <= self.height) & (columns >= 0) & (columns <= self.width)
-        _expect(is_inside.all() and (self.boxes >= 0).all(), "every rectangle to lie within the window")
+        require(is_inside.all() and (self.boxes >= 0).all(), "every rectangle to lie within the window")
 
     def __len__(self) -> int:
         return len(self.n_trees)
@@ -125,8 +126,3 @@ class Cascade:
             [[np.full_like(x, PIXELS)] * 4, [y, y, y + h, y + h], [x, x + w, x, x + w]],
         )
         return corners.transpose(0, 2, 3, 1).reshape(3, len(x), 4 * x.shape[1])
-
-
-def _expect(condition: Any, expectation: str) -> None:
-    if not condition:
-        raise ValueError(f"expected {expectation}")

@@ -12,6 +12,7 @@ import numpy as np
 from defusedxml.ElementTree import parse
 
 from gpuboost._images.cascade import Cascade
+from gpuboost._inputs.reporting import require
 from gpuboost._layout.runs import starts_of
 
 _MOST_BYTES = 1 << 26  # OpenCV's largest has 3 MB
@@ -21,16 +22,13 @@ _Columns = defaultdict[str, list[Any]]  # the arrays of a cascade, as they grow
 
 def read_cascade(path: Path) -> Cascade:
     try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise ValueError(f"expected at most {_MOST_BYTES >> 20} MiB")
+        require(path.stat().st_size <= _MOST_BYTES, f"at most {_MOST_BYTES >> 20} MiB")
         storage = parse(path, forbid_dtd=True).getroot()
-        if storage.tag != "opencv_storage":
-            raise ValueError(f"expected <opencv_storage>, not <{storage.tag}>")
+        require(storage.tag == "opencv_storage", f"<opencv_storage>, not <{storage.tag}>")
         root = _child(storage, "*")
         with np.errstate(over="ignore"):  # to infinity, which the cascade refuses
             cascade = _read_new(root) if root.find("size") is None else _read_old(root)
-        if not len(cascade):
-            raise ValueError("expected at least one stage")
+        require(len(cascade), "at least one stage")
         if root.find("stageNum") is not None and _numbers(root, "stageNum", 1, int) != [len(cascade)]:
             raise ValueError(f"its stageNum does not match its {len(cascade)} stages")
     except (ParseError, ValueError, OverflowError, LookupError) as error:
@@ -92,8 +90,7 @@ def _read_feature(feature: Element, is_lbp: bool) -> _Feature:
     if is_lbp:
         return _numbers(feature, "rect", 4, int) + [0] * 8, [0] * 3, False
     rects = [_numbers(rect, ".", 5, str) for rect in _child(feature, "rects")]
-    if not 1 <= len(rects) <= 3:
-        raise ValueError(f"expected 1 to 3 rectangles in a feature, not {len(rects)}")
+    require(1 <= len(rects) <= 3, f"1 to 3 rectangles in a feature, not {len(rects)}")
     rects += [["0"] * 5] * (3 - len(rects))
     is_tilted = feature.find("tilted") is not None and _numbers(feature, "tilted", 1, int) != [0]
     return [int(word) for rect in rects for word in rect[:4]], [float(rect[4]) for rect in rects], is_tilted
@@ -112,8 +109,7 @@ def _child(parent: Element, tag: str) -> Element:
 
 def _numbers(parent: Element, tag: str, count: int | None = None, kind: type = float) -> list[Any]:
     words = (_child(parent, tag).text or "").split()
-    if count not in (None, len(words)):
-        raise ValueError(f"expected {count} values in <{tag}>, not {len(words)}")
+    require(count in (None, len(words)), f"{count} values in <{tag}>, not {len(words)}")
     return [kind(word) for word in words]
 
 

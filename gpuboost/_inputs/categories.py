@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost._inputs.columns import Column, to_numbers
+from gpuboost._inputs.reporting import warn_caller
 from gpuboost._inputs.schema import Category, Schema
 from gpuboost._inputs.spelling import meaning, means_a_number, places_by_meaning
 from gpuboost._limits import MAX_CATEGORIES
@@ -144,10 +144,9 @@ def warn_of_stray_text(levels: list[Category], label: str) -> None:
         is_marked = all(meaning(stray) in _MISSING_MARKERS for stray in strays)
         numbers = [level for level in levels if level not in strays] if is_marked else []
     if numbers and strays:
-        warnings.warn(
+        warn_caller(
             f"{label} has numbers, such as {numbers[0]!r}, and also {strays[:3]}, so all are fitted as "
-            f"categories. Convert it to numbers, with NaN for what is missing. {_KEEP_IT}",
-            stacklevel=6,
+            f"categories. Convert it to numbers, with NaN for what is missing. {_KEEP_IT}"
         )
 
 
@@ -177,9 +176,9 @@ def _warn_of_unmatched(
         level, found = unclear[0]
         meant = " or ".join(repr(categories[place]) for place in found)
         message = f"{label} has {level!r}, which could mean {meant}, and so counts as an unseen category."
-        warnings.warn(f"{message} Spell it as in training.", stacklevel=7)
+        warn_caller(f"{message} Spell it as in training.")
     elif len(levels) > 1 and n_rows >= 20 and categories and not any(places):
         message = (
             f"{label} has none of its training categories, such as {categories[0]!r}, but {levels[0]!r}."
         )
-        warnings.warn(f"{message} Check that it is the same column, coded in the same way.", stacklevel=7)
+        warn_caller(f"{message} Check that it is the same column, coded in the same way.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -11,6 +10,7 @@ import numpy as np
 
 from gpuboost._inputs.categories import encode
 from gpuboost._inputs.columns import Column, to_numbers
+from gpuboost._inputs.reporting import warn_caller
 from gpuboost._inputs.schema import Schema
 from gpuboost._inputs.sources import Source, array_source, frame_source, open_frame
 from gpuboost._inputs.spelling import means_a_number
@@ -86,10 +86,10 @@ def match_columns(found: Schema, fitted: Schema, owner: str) -> list[int] | None
             f"{fitted.n_features} features as input."
         )
     if found.names and not fitted.names:
-        warnings.warn(f"X has feature names, but {owner} was fitted without feature names", stacklevel=7)
+        warn_caller(f"X has feature names, but {owner} was fitted without feature names")
     if fitted.names and not found.names:
         message = f"X does not have valid feature names, but {owner} was fitted with feature names"
-        warnings.warn(message, stacklevel=7)
+        warn_caller(message)
     return None
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from gpuboost._inputs.reporting import warn_caller
 from gpuboost._inputs.schema import Category
 
 _NUMBER = r"[-+]?(?:\d{1,99}(?:\.\d*)?|\.\d+)(?:e[-+]?\d\d?)?"
@@ -58,8 +58,7 @@ def warn_of_twins(values: Sequence[Any], label: str, plural: str) -> None:
         and not all(isinstance(v, str | bytes) and len(v) == 1 and v.isalpha() for v in group)
     ]
     if twins:
-        warnings.warn(
+        warn_caller(
             f"{label} has {'; '.join(twins[:_SHOWN])}, which are fitted as different {plural}. "
-            "If they are the same, spell them alike.",
-            stacklevel=6,
+            "If they are the same, spell them alike."
         )

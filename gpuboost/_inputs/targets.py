@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from numbers import Number
 from typing import Any
 
@@ -11,6 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from gpuboost._arrays import Array, on_device_of, to_host
 from gpuboost._inputs.columns import Column, column_from_array, to_numbers
+from gpuboost._inputs.reporting import warn_caller
 from gpuboost._inputs.sources import open_frame
 from gpuboost._inputs.tensors import as_array, is_on_gpu
 from gpuboost._limits import MAX_CLASSES
@@ -104,7 +104,7 @@ def _read_target(y: Any, n_rows: int, name: str) -> Column:
     data, shape = _open(y)
     if shape[1:] == (1,):
         message = f"A column-vector {name} was passed when a 1d array was expected. Pass shape (n_samples,)."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        warn_caller(message, DataConversionWarning)
     elif len(shape) != 1:
         raise ValueError(
             f"{name} should be a 1d array, got shape {shape}. Multi-output and one-hot targets are not "

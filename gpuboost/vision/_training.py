@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -11,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from gpuboost._images.cascade import ARRAYS, Cascade
+from gpuboost._inputs.reporting import require, warn_caller
 from gpuboost._layout.scan import LEAST_DEVIATION
-from gpuboost._saving.checks import require
 from gpuboost.vision._samples import Miner, jittered
 from gpuboost.vision._stages import StageTrainer, with_contrast
 
 HISTORY = ("hit_rate", "false_alarm_rate", "n_positives", "n_negatives")
-_LEAST_NEGATIVES = 0.1  # of those wanted; a stage would learn fewer by heart
+_LEAST_NEGATIVES = 0.1  # of the first stage's; a stage would learn fewer by heart
+_FLATNESS = f"a window needs a standard deviation of more than {LEAST_DEVIATION} grey levels out of 255."
 
 
 class CascadeStop(StrEnum):
@@ -68,10 +68,11 @@ def grow(
     fitted = Fitted(Cascade.of(height, width), CascadeStop.INTERRUPTED, {name: [] for name in HISTORY})
     n_given = len(positives)
     if not len(positives := with_contrast(positives)):
-        raise ValueError(f"Every positive is too flat to be found: {_flatness()}")
+        raise ValueError(f"Every positive is too flat to be found: {_FLATNESS}")
     if len(positives) < 0.95 * n_given:
-        message = f"{n_given - len(positives)} of {n_given} positives are too flat to be found: {_flatness()}"
-        warnings.warn(message, stacklevel=4)
+        warn_caller(
+            f"{n_given - len(positives)} of {n_given} positives are too flat to be found: {_FLATNESS}"
+        )
     copies = jittered(positives[rng.permutation(n_jittered) % len(positives)], rng)
     positives = with_contrast(np.concatenate([positives, copies]))
     miner, negatives = Miner(backgrounds, (height, width), rng), positives[:0]
@@ -82,7 +83,7 @@ def grow(
         mined = miner.mine(cascade, trainer.n_windows - len(negatives), trainer.backend)
         negatives = np.concatenate([negatives, mined])[: trainer.n_windows]
         if not len(negatives) and not len(cascade):
-            raise ValueError(f"Every window of the backgrounds is too flat to learn from: {_flatness()}")
+            raise ValueError(f"Every window of the backgrounds is too flat to learn from: {_FLATNESS}")
         if len(cascade) and len(negatives) < _LEAST_NEGATIVES * fitted.history["n_negatives"][0]:
             reason = CascadeStop.OUT_OF_NEGATIVES
             break
@@ -98,7 +99,3 @@ def grow(
         positives, negatives = positives[stage.keeps], negatives[stage.fooled_by]
         guess = 4 + int(1.25 * fitted.cascade.n_trees[-2:].max())
     yield replace(fitted, stop_reason=reason)
-
-
-def _flatness() -> str:
-    return f"a window needs a standard deviation of more than {LEAST_DEVIATION} grey levels out of 255."

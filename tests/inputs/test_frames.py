@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
-from reading import read_training_table
+from reading import dense, read_training_table
 
 from gpuboost._inputs.read import read_table
 from gpuboost._inputs.schema import Schema
@@ -36,11 +36,6 @@ MIXED = {
 @pytest.fixture(params=[pd.DataFrame, pl.DataFrame], ids=["pandas", "polars"])
 def frame(request):
     return request.param
-
-
-def dense(table):
-    values, columns = table.read(slice(None), np.arange(table.shape[1]))
-    return values[:, columns]
 
 
 def arrow_backed(data):

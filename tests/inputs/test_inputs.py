@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
-from reading import read_training_table
+from reading import dense, read_training_table
 
 from gpuboost._inputs.read import read_table
 from gpuboost._inputs.schema import Schema
@@ -17,11 +17,6 @@ from gpuboost._limits import MAX_CATEGORIES, MAX_ROWS
 
 NAN = np.nan
 GRID = np.arange(12).reshape(4, 3)
-
-
-def dense(table):
-    values, columns = table.read(slice(None), np.arange(table.shape[1]))
-    return values[:, columns]
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "i8", "u8", "f2", ">f4", "f8", np.longdouble])

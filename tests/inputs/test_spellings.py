@@ -105,6 +105,24 @@ def test_labels_in_two_spellings_are_named(y):
     assert all(repr(label) in str(caught[0].message) for label in np.array(y)[:2].tolist())
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: fit_on(["Oslo", "OSLO"]),
+        lambda: fit_on([1.5, 2.5, "?"], object),
+        lambda: AdaBoostClassifier().fit([[0], [1]], ["Yes", "yes"]),
+        lambda: AdaBoostClassifier().fit([[0], [1]], [[0], [1]]),
+        lambda: fit_on(["a", "b"]).predict(frame(["c", "d"] * 10)),
+        lambda: fit_on([1, 2]).score([[1]], [0]),
+        lambda: explain.margins(fit_on([1, 2]), [[1]], [0]),
+    ],
+)
+def test_a_warning_points_at_the_callers_line(call):
+    with pytest.warns(UserWarning, match=r"\b[Xy]\b") as caught:
+        call()
+    assert {each.filename for each in caught} == {__file__}
+
+
 def test_what_is_plausibly_meant_gets_no_warning():
     assert AdaBoostClassifier().fit([[0], [1]], ["a", "A"]).n_classes_ == 2
     assert fit_on(["1", "2", "3+"]).n_classes_ == 3
