@@ -12,6 +12,7 @@ from gpuboost._ensemble.model import Model
 from gpuboost._images.table import HaarReader
 from gpuboost._images.window import Window
 from gpuboost._inputs.columns import TEMPORAL_KINDS
+from gpuboost._inputs.reporting import require
 from gpuboost._inputs.schema import Category, Schema
 from gpuboost._limits import MAX_CATEGORIES, MAX_CLASSES
 from gpuboost._saving.absent import RULE_FACTS
@@ -33,11 +34,6 @@ TREE_DTYPES = {
 }
 _LARGEST_INDEX = 2**31 - 1
 _LONGEST_SIDE = 2**17  # a longer window has more features than can be indexed
-
-
-def require(condition: Any, expectation: str) -> None:
-    if not condition:
-        raise ValueError(f"expected {expectation}")
 
 
 def check_model(model: Model) -> None:

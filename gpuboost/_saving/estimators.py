@@ -9,7 +9,7 @@ from typing import Any
 
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from gpuboost._saving.checks import require
+from gpuboost._inputs.reporting import require
 from gpuboost._saving.container import pack, read_sections, unpack, write_atomically
 from gpuboost._saving.state import model_from, state_of
 
@@ -30,10 +30,15 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError,
 def save(estimator: Any, path: str | PathLike[str]) -> None:
     model = estimator._fitted_model()
     model.forest("A model file", "It needs pickle or joblib.")
+    save_with(estimator, path, model=state_of(model))
+
+
+def save_with(estimator: Any, path: str | PathLike[str], **fitted: Any) -> None:
+    """Write the estimator's class and parameters, and then its `fitted` state."""
     kind: Any = next(base for base in type(estimator).__mro__ if _is_listed(base))
     names = [name for name in kind._get_param_names() if hasattr(estimator, name)]
     parameters = {name: getattr(estimator, name) for name in names}
-    content = {"class": kind.__name__, "parameters": parameters, "model": state_of(model)}
+    content = {"class": kind.__name__, "parameters": parameters, **fitted}
     packed = pack(content)
     _estimator_from(content)  # never replace a good file by one that `load` would refuse
     write_atomically(Path(path), packed)

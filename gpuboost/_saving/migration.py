@@ -8,10 +8,23 @@ from typing import Any
 import numpy as np
 
 from gpuboost._ensemble.model import Model
-from gpuboost._saving.checks import require
+from gpuboost._inputs.reporting import require
+
+_ADDED_IN_VERSION_2 = {
+    "weighting": "exponential",
+    "own_weighting": False,
+    "resamples": False,
+    **dict.fromkeys(("own_rule", "all_classes", "prior", "held_out")),
+}
 
 
-def with_sets(trees: dict[str, Any]) -> dict[str, Any]:
+def upgraded(state: dict[str, Any]) -> dict[str, Any]:
+    """Return a model's state with all that its version lacks."""
+    state = _ADDED_IN_VERSION_2 | {"calibration": 1.0} | state | {"schema": {"empty": ()} | state["schema"]}
+    return state | {"trees": _with_sets(state["trees"])} if "trees" in state else state
+
+
+def _with_sets(trees: dict[str, Any]) -> dict[str, Any]:
     """In version 1, a split sent one category left: that at position `threshold`."""
     if "members" in trees:
         return trees

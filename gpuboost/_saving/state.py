@@ -15,16 +15,14 @@ from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
 from gpuboost._saving.absent import RULE_FACTS, AbsentCode
 from gpuboost._saving.checks import TREE_DTYPES, check_model, check_settings
-from gpuboost._saving.migration import with_rough_probabilities, with_sets
+from gpuboost._saving.migration import upgraded, with_rough_probabilities
 from gpuboost.rules import BUILT_IN, rule_for
 
 FORMAT_VERSION = 2
 
 # Listed here, not read from the classes, so that a change to those cannot change the format unseen.
 _SETTINGS = ("classes", "all_classes", "rounds", "prior", "held_out", "device", "seed", "resamples")
-_ADDED_IN_VERSION_2: dict[str, Any] = {"weighting": "exponential", "own_weighting": False, "resamples": False}
-_ADDED_IN_VERSION_2 |= dict.fromkeys(("own_rule", "all_classes", "prior", "held_out"))
-_SCHEMA = ("n_features", "names", "categories", "kinds", "labels")
+_SCHEMA = ("n_features", "names", "categories", "kinds", "labels", "empty")
 
 
 def check_version(version: int) -> None:
@@ -44,10 +42,7 @@ def state_of(model: Model) -> dict[str, Any]:
             len(model.classes) > 1 or model.rule.name not in BUILT_IN
         ):
             state["own_rule"] = {name: bool(getattr(model.rule, name)) for name in RULE_FACTS}
-    state |= {
-        "stop_reason": model.stop_reason.value,
-        "schema": _attributes(model.schema, (*_SCHEMA, "empty")),
-    }
+    state |= {"stop_reason": model.stop_reason.value, "schema": _attributes(model.schema, _SCHEMA)}
     state["schema"]["window"] = asdict(model.reader.window) if isinstance(model.reader, HaarReader) else None
     if isinstance(model.learners, Forest):
         return state | {"trees": _attributes(model.learners, TREE_DTYPES)}
@@ -67,9 +62,8 @@ def code_of(model: Model) -> tuple[Any, Any]:
 
 def model_from(state: dict[str, Any], n_jobs: int | None, code: tuple[Any, Any] = (None, None)) -> Model:
     """Return the model, checked so that it is safe to score with."""
-    schema = Schema(
-        **{name: state["schema"][name] for name in _SCHEMA}, empty=state["schema"].get("empty", ())
-    )
+    state = upgraded(state)
+    schema = Schema(**{name: state["schema"][name] for name in _SCHEMA})
     learners: Forest | Estimators
     if "estimators" in state:
         reader: Reader = ForeignReader(schema)
@@ -79,9 +73,7 @@ def model_from(state: dict[str, Any], n_jobs: int | None, code: tuple[Any, Any] 
     else:
         window = state["schema"]["window"]
         reader = Reader(schema) if window is None else HaarReader(schema, Window(**window))
-        trees = with_sets(state["trees"])
-        learners = Forest(**{name: trees[name] for name in TREE_DTYPES})
-    state = _ADDED_IN_VERSION_2 | {"calibration": 1.0} | state
+        learners = Forest(**{name: state["trees"][name] for name in TREE_DTYPES})
     check_settings(state)
     model = Model(
         rule=_rule_from(state, *code),

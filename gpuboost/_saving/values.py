@@ -17,8 +17,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from gpuboost._boosting.classification import ClassRule, name_of
+from gpuboost._inputs.reporting import require
 from gpuboost._saving.absent import AbsentCode
-from gpuboost._saving.checks import require
 
 _DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f(2|4|8|16)|[US][1-9]\d*|[Mm]8(\[\w+\])?)")
 _TREES = ("DecisionTreeClassifier", "DecisionTreeRegressor", "ExtraTreeClassifier", "ExtraTreeRegressor")
@@ -49,10 +49,8 @@ def encode(value: Any, data: bytearray) -> Any:
             return {"datetime" if isinstance(value, dt.datetime) else "date": value.isoformat()}
         case dt.timedelta():
             return {"timedelta": [value.days, value.seconds, value.microseconds]}
-        case np.random.RandomState() if (state := value.get_state(legacy=False))[
-            "bit_generator"
-        ] == "MT19937":
-            return {"RandomState": encode(state, data)}
+        case np.random.RandomState() if value.get_state(legacy=False)["bit_generator"] == "MT19937":
+            return {"RandomState": encode(value.get_state(legacy=False), data)}
         case BaseEstimator() if _is_tree(value):
             # Leaving out the defaults lets another release of scikit-learn, with other ones, take the rest.
             defaults = type(value)().get_params()

@@ -13,13 +13,13 @@ import pytest
 from gpuboost import AdaBoostClassifier, load
 from tests.saved.write import inputs, results
 
-FOLDER = (Path(__file__).parents[1] / "saved") / "v1"
-KINDS = sorted(path.stem for path in FOLDER.glob("*.gpuboost"))
+FOLDER = Path(__file__).parents[1] / "saved"
+FILES = sorted((int(path.parent.name[1:]), path.stem) for path in FOLDER.glob("v*/*.gpuboost"))
 TRIALS = 80
 
 
-def read(kind):
-    return (FOLDER / f"{kind}.gpuboost").read_bytes()
+def read(kind, version=1):
+    return (FOLDER / f"v{version}" / f"{kind}.gpuboost").read_bytes()
 
 
 def split(raw):
@@ -166,7 +166,7 @@ def test_broken_fields_under_a_right_checksum(kind, name, value, message, load_b
 
 def mutate(header, data, rng):
     spots = list(places(header))
-    arrays = [view(data, *node[key]) for node, key in spots if key == "array"]
+    arrays = [view(data, *node[key]) for node, key in spots if key == "array" and 0 not in node[key][1]]
     node, key = rng.choice(spots)
     match rng.randrange(6):
         case 0:
@@ -174,7 +174,8 @@ def mutate(header, data, rng):
         case 1 | 2:
             array = rng.choice(arrays)
             floats = [np.nan, np.inf, -np.inf, 1e308, 5e-324] if array.dtype.kind == "f" else [2**31 - 1]
-            array[rng.randrange(len(array))] = rng.choice([-2, -1, 0, 1, 2, 3, 5, rng.choice(array), *floats])
+            place = rng.randrange(len(array))
+            array[place] = np.array(rng.choice([-2, -1, 0, 1, 2, 3, 5, rng.choice(array), *floats]))
         case 3:
             node[key] = rng.choice([None, True, -1, 0, 1, 2, 2**31, 2**70, 0.5, "", "MH", "R2", [], {}, [[]]])
         case 4:
@@ -185,15 +186,15 @@ def mutate(header, data, rng):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:X (has|does not have valid) feature names")
-@pytest.mark.parametrize("kind", KINDS)
-def test_whatever_loads_can_be_scored(kind, load_bytes, use_backend):
+@pytest.mark.parametrize(("version", "kind"), FILES)
+def test_whatever_loads_can_be_scored(version, kind, load_bytes, use_backend):
     """The portable backend checks its indices, so it goes first, and the kernels must agree with it."""
     X, rng, n_scored = inputs(kind), random.Random(kind), 0
     for _ in range(TRIALS):
-        header, data = split(read(kind))
+        header, data = split(read(kind, version))
         mutate(header, data, rng)
         try:
-            model = load_bytes(seal(header, data))
+            model = load_bytes(seal(header, data, version))
             model._read(X)  # the columns may no longer be those of X
         except ValueError:
             continue
