@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from contextlib import closing
 from numbers import Integral, Real
 from os import PathLike
@@ -15,25 +14,23 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, validate_params
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost._arrays import Array, device_of, to_host
 from gpuboost._base import BaseAdaBoost
-from gpuboost._images.cascade import SIDES
-from gpuboost._images.grouping import group
 from gpuboost._images.opencv import cascade_xml, read_cascade
-from gpuboost._images.pictures import is_list_of_pictures, read_grey, read_windows
-from gpuboost._images.pyramid import Pyramid, scale_factors
+from gpuboost._images.pictures import is_list_of_pictures, read_grey
 from gpuboost._images.window import Window
-from gpuboost._saving.container import pack, write_atomically
+from gpuboost._saving.container import write_atomically
+from gpuboost._saving.estimators import save_with
 from gpuboost._training.watchers import ProgressBar
 from gpuboost.backends import choose_backend
 from gpuboost.backends.portable import Backend
+from gpuboost.vision._finding import WORK_PER_PIXEL, find, read_sizes
+from gpuboost.vision._samples import read_backgrounds, read_positives
 from gpuboost.vision._stages import StageTrainer
 from gpuboost.vision._training import CascadeStop, Fitted, grow
 from gpuboost.vision._window import check_memory
 
 _COUNT = Interval(Integral, 1, None, closed="left")
 _SIZE = [Interval(Real, 0, None, closed="left"), "array-like", None]
-_WORK_PER_PIXEL = 3000  # of a scan, in `choose_backend`'s units
 _BYTES_PER_VALUE = 6  # of a feature of a window, while a stage is fitted
 
 
@@ -142,40 +139,22 @@ class CascadeDetector(BaseEstimator):
         backgrounds : iterable of pictures
             Of any sizes, and without the object.
         """
-        windows = read_windows(positives, "positives")
-        # Narrower ones cannot be told from the rows of one colour picture.
-        if not len(windows) or not all(side in SIDES[2:] for side in windows.shape[1:]):
-            raise ValueError(
-                f"positives must be one or more windows of 5 to 256 pixels a side (24 is usual); "
-                f"got shape {windows.shape}."
-            )
-        shape = getattr(backgrounds, "shape", (5, 5, 5))
-        if len(shape) < 3 or shape[2] < 5 or isinstance(backgrounds, str | PathLike):
-            raise ValueError("backgrounds must be a list of pictures; for one, pass [picture].")
-        pictures = [to_host(read_grey(each, f"backgrounds[{i}]")) for i, each in enumerate(backgrounds)]
+        windows, pictures = read_positives(positives), read_backgrounds(backgrounds)
         window = Window.of(windows.shape[1:], False, None)
         n_features = min(self.n_features or max(self.n_windows // 3, 300), window.n_features)
         n_all = len(windows) + self.n_jittered
         n_values = 2 * self.n_windows * n_features + n_all * (windows[0].size + 4 * self.max_stumps)
         remedy = "lower n_features, n_windows, n_jittered or max_stumps"
         check_memory(Backend(), window, n_features, _BYTES_PER_VALUE * n_values // n_features, remedy)
-        work = 30 * n_values + _WORK_PER_PIXEL * sum(each.size for each in pictures)
+        work = 30 * n_values + WORK_PER_PIXEL * sum(each.size for each in pictures)
         backend = choose_backend(self.device, "cpu", work, self.n_jobs)
-        trainer = StageTrainer(
-            self.hit_rate,
-            self.false_alarm_rate,
-            self.max_stumps,
-            self.n_windows,
-            n_features,
-            self.n_jobs,
-            backend,
-        )
+        rates = self.hit_rate, self.false_alarm_rate
+        trainer = StageTrainer(*rates, self.max_stumps, self.n_windows, n_features, self.n_jobs, backend)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         fitted = None
         try:
             with closing(ProgressBar(self.verbose, self.n_stages, "Cascade", "stage")) as progress:
-                sizes = self.n_stages, self.n_jittered
-                for fitted in grow(windows, pictures, trainer, *sizes, rng):
+                for fitted in grow(windows, pictures, trainer, self.n_stages, self.n_jittered, rng):
                     progress(len(fitted.cascade))
         except KeyboardInterrupt:
             if fitted is not None:
@@ -222,27 +201,10 @@ class CascadeDetector(BaseEstimator):
             For a list of pictures, a list of such pairs.
         """
         cascade = self._get_fitted().cascade
-        window = cascade.height, cascade.width
-        least, most = _read_size(min_size, "min_size", 0), _read_size(max_size, "max_size", math.inf)
-        if least[0] > most[0] or least[1] > most[1]:
-            raise ValueError(f"min_size={min_size!r} is larger than max_size={max_size!r}.")
-
-        def find(given: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
-            picture: Array = read_grey(given, name)
-            backend = choose_backend(
-                self.device, device_of(picture), _WORK_PER_PIXEL * picture.size, self.n_jobs
-            )
-            factors = scale_factors(picture.shape, window, float(scale_factor), least, most)
-            pyramid = Pyramid(picture.shape, window, factors)
-            hits = pyramid.scan(picture, cascade, backend)
-            boxes, scores = group(pyramid.boxes(hits.places), hits.margins, min_neighbors)
-            boxes[:, 2:] = np.minimum(boxes[:, 2:], picture.shape[::-1] - boxes[:, :2])
-            order = np.argsort(-scores, kind="stable")
-            return boxes[order], scores[order]
-
+        options = float(scale_factor), min_neighbors, read_sizes(min_size, max_size), self.device, self.n_jobs
         if is_list_of_pictures(image):
-            return [find(each, f"image[{index}]") for index, each in enumerate(image)]
-        return find(image, "image")
+            return [find(cascade, read_grey(each, f"image[{i}]"), *options) for i, each in enumerate(image)]
+        return find(cascade, read_grey(image, "image"), *options)
 
     @classmethod
     def from_opencv(cls, path: str | PathLike[str], **parameters: Any) -> Self:
@@ -258,12 +220,7 @@ class CascadeDetector(BaseEstimator):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the parameters and the stages to one pickle-free file, for `gpuboost.load`."""
-        state = self._get_fitted().state()
-        self._validate_params()  # never replace a good file by one that `load` would refuse
-        parameters = {name: getattr(self, name) for name in CascadeDetector._get_param_names()}
-        write_atomically(
-            Path(path), pack({"class": "CascadeDetector", "parameters": parameters, "cascade": state})
-        )
+        save_with(self, path, cascade=self._get_fitted().state())
 
     @property
     def window_shape_(self) -> tuple[int, int]:
@@ -277,10 +234,8 @@ class CascadeDetector(BaseEstimator):
     @property
     def history_(self) -> dict[str, np.ndarray]:
         fitted = self._get_fitted()
-        return {
-            name: np.array(values)
-            for name, values in ({"n_trees": fitted.cascade.n_trees} | fitted.history).items()
-        }
+        history = {"n_trees": fitted.cascade.n_trees} | fitted.history
+        return {name: np.array(values) for name, values in history.items()}
 
     @property
     def stop_reason_(self) -> CascadeStop:
@@ -305,12 +260,3 @@ class CascadeDetector(BaseEstimator):
     def _restore(self, state: dict[str, Any]) -> Self:
         self._fitted = Fitted.from_state(state)
         return self
-
-
-def _read_size(size: Any, name: str, default: float) -> tuple[float, float]:
-    """Return (height, width). As in OpenCV, 0 is no limit."""
-    sides = np.asarray(0 if size is None else size)
-    if sides.shape not in ((), (2,)) or sides.dtype.kind not in "iuf" or not (sides >= 0).all():
-        raise ValueError(f"{name} must be a number or (width, height), and not negative; got {size!r}.")
-    width, height = np.broadcast_to(sides, 2).tolist()
-    return (height, width) if default == 0 or (height and width) else (default, default)

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import count, product
+from os import PathLike
+from typing import Any
 
 import numpy as np
 
-from gpuboost._images.cascade import Cascade
+from gpuboost._arrays import to_host
+from gpuboost._images.cascade import SIDES, Cascade
+from gpuboost._images.pictures import read_grey, read_windows
 from gpuboost._images.pyramid import Pyramid, scale_factors
 from gpuboost.backends.portable import Backend
 from gpuboost.backends.portable.scan import resample
+
+_LEAST_SIDE = 5  # anything narrower cannot be told from the rows of one colour picture
 
 # The most that a copy differs from its original, either way.
 _SHIFT = 0.8  # pixels; the scan's step is up to 2
@@ -29,6 +35,24 @@ _LEVEL_RATIO = 1.25
 _TILE = 384  # backgrounds are cut to about this side, so that each yields little and costs little
 _MOST_PER_VIEW = 32  # so that negatives come from many places
 _VIEWS_AT_ONCE = 8
+
+
+def read_positives(positives: Any) -> np.ndarray:
+    windows = read_windows(positives, "positives")
+    if not len(windows) or not all(_LEAST_SIDE <= side <= SIDES[-1] for side in windows.shape[1:]):
+        raise ValueError(
+            f"positives must be one or more windows of {_LEAST_SIDE} to {SIDES[-1]} pixels a side "
+            f"(24 is usual); got shape {windows.shape}."
+        )
+    return windows
+
+
+def read_backgrounds(backgrounds: Any) -> list[np.ndarray]:
+    shape = getattr(backgrounds, "shape", None)
+    is_one_picture = shape is not None and (len(shape) < 3 or shape[2] < _LEAST_SIDE)
+    if is_one_picture or isinstance(backgrounds, str | PathLike):
+        raise ValueError("backgrounds must be a list of pictures; for one, pass [picture].")
+    return [to_host(read_grey(each, f"backgrounds[{i}]")) for i, each in enumerate(backgrounds)]
 
 
 def jittered(windows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -99,10 +123,8 @@ class Miner:
         return pyramid.windows(view, places[rng.choice(len(places), min(most, len(places)), replace=False)])
 
     def _roughened(self, view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        start, noise = (
-            rng.integers(len(self._noise) - view.size),
-            _BACKGROUND_NOISE * max(0, rng.uniform(-1, 1)),
-        )
+        start = rng.integers(len(self._noise) - view.size)
+        noise = _BACKGROUND_NOISE * max(0, rng.uniform(-1, 1))
         pixels, pivot = view.astype(np.float32, order="C"), float(view[tuple(rng.integers(view.shape))])
         pixels = pivot + (pixels - pivot) * _BACKGROUND_GAIN ** rng.random()
         pixels += noise * self._noise[start : start + view.size].reshape(view.shape)

@@ -155,9 +155,7 @@ def with_contrast(windows: np.ndarray) -> np.ndarray:
 def _scales(windows: np.ndarray) -> np.ndarray:
     """Return what the scan multiplies each window's features by."""
     inner = windows[:, 1:-1, 1:-1]
-    totals, squares = (
-        np.einsum("nij->n", inner, dtype=float),
-        np.einsum("nij,nij->n", inner, inner, dtype=float),
-    )
+    totals = np.einsum("nij->n", inner, dtype=float)
+    squares = np.einsum("nij,nij->n", inner, inner, dtype=float)
     with np.errstate(divide="ignore"):
         return _scale_from(totals, squares, inner[0].size)

@@ -12,7 +12,7 @@ from cascades import opencv_boxes, portrait, random_detector, stock
 import gpuboost
 from gpuboost._saving.container import pack, read_sections, unpack
 from gpuboost.backends.cpu import CpuBackend
-from gpuboost.vision import CascadeDetector, _detector
+from gpuboost.vision import CascadeDetector, _finding
 
 PICTURE = portrait()[30:70, 40:90].copy()
 
@@ -73,7 +73,7 @@ def test_a_damaged_file_is_refused(path, old, new, message):
 
 def test_any_changed_number_is_refused_or_safe(path, monkeypatch):
     """The kernels check their indices in tests."""
-    monkeypatch.setattr(_detector, "choose_backend", lambda *arguments: CpuBackend(1))
+    monkeypatch.setattr(_finding, "choose_backend", lambda *arguments: CpuBackend(1))
     rng, n_run = np.random.default_rng(0), 0
     for text in path.read_text(), Path(stock("license_plate_rus_16stages")).read_text():
         numbers = list(re.finditer(r"(?<=[> ])-?\d+(?=[ <])", text))

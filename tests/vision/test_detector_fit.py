@@ -166,7 +166,7 @@ def test_boxes_are_drawn_where_they_are():
     [
         lambda index, each: each / 255 if index % 2 else each,
         lambda index, each: np.dstack([each] * 3) if index % 2 else each.astype(np.uint16) * 257,
-        lambda index, each: Image.fromarray(np.dstack([each] * 3)).quantize(),
+        lambda index, each: Image.fromarray(each).convert("P").remap_palette(list(range(256))[::-1]),
     ],
 )
 def test_listed_positives_may_differ_in_form(fitted, form, tmp_path):

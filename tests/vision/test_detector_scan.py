@@ -10,7 +10,7 @@ from PIL import Image
 
 from gpuboost._images import grouping, pyramid
 from gpuboost.backends.cpu import CpuBackend
-from gpuboost.vision import CascadeDetector, _detector
+from gpuboost.vision import CascadeDetector, _finding
 
 FACE = portrait()
 KINDS = ["stumps", "trees", "tilted", "lbp"]
@@ -18,7 +18,7 @@ KINDS = ["stumps", "trees", "tilted", "lbp"]
 
 @pytest.fixture
 def scan_on(monkeypatch):
-    return lambda backend: monkeypatch.setattr(_detector, "choose_backend", lambda *arguments: backend)
+    return lambda backend: monkeypatch.setattr(_finding, "choose_backend", lambda *arguments: backend)
 
 
 @pytest.fixture(autouse=True)
