@@ -10,9 +10,9 @@ import sklearn.ensemble
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost._export.one_tree import sklearn_tree
-from gpuboost._export.sklearn_trees import model_of
+from gpuboost._export.from_sklearn import converted
 from gpuboost._export.sklearn_votes import calibrated_without_rows
+from gpuboost._export.to_sklearn import sklearn_tree
 from gpuboost._fitted import FittedEstimator
 from gpuboost._training.calibration import calibrated
 from gpuboost._training.read import read_sample
@@ -123,7 +123,7 @@ def from_sklearn(fitted: Any, X: Any = None, y: Any = None) -> AdaBoostClassifie
             f"{_full_name(fitted)}. From a pipeline or a search, pass that step alone."
         )
     check_is_fitted(fitted)
-    model = model_of(fitted)
+    model = converted(fitted)
     if X is not None or y is not None:
         model = calibrated(model, read_sample(model.reader.read(X, "from_sklearn"), model, y), 1.0)
     elif is_classifier(fitted):

@@ -39,9 +39,8 @@ def _simulated(fitted: Any, model: Model, stages: np.ndarray) -> Sketch:
         leaves = np.concatenate(
             [np.searchsorted(own, at * own[-1]) for own, at in zip(reached, drawn, strict=True)]
         )
-        votes[named[order][leaves], np.searchsorted(stages, index), np.arange(len(target))] += model.weights[
-            index
-        ]
+        stage = np.searchsorted(stages, index)
+        votes[named[order][leaves], stage, np.arange(len(target))] += model.weights[index]
     return Sketch(np.cumsum(votes, axis=1), target, model.prior[target] / model.prior[target].sum())
 
 

@@ -26,7 +26,7 @@ _CLASS_TREES = (DecisionTreeClassifier, ExtraTreeClassifier)
 _VALUE_TREES = (DecisionTreeRegressor, ExtraTreeRegressor)
 
 
-def model_of(fitted: Any) -> Model:
+def converted(fitted: Any) -> Model:
     _check_supported(fitted)
     names = tuple(map(str, fitted.feature_names_in_)) if hasattr(fitted, "feature_names_in_") else None
     reader = Reader(Schema(int(fitted.n_features_in_), names))
