@@ -60,20 +60,20 @@ class Rule:
         ]
 
 
-def outcome(votes: np.ndarray, classes: np.ndarray | None) -> str:
-    """Return a leaf's prediction, or its most telling votes."""
+def outcome(votes: np.ndarray, classes: np.ndarray | None, separator: str = ", ") -> str:
+    """Return a leaf's prediction, or its highest vote and the most telling others."""
     if classes is None:
         return f"{votes[0]:.6g}"
     # Only differences count. Against the lower middle vote, two classes read as the winner's lead.
     leads = votes - (np.sort(votes)[(len(votes) - 1) // 2] if len(votes) > 1 else 0)
-    largest = np.argsort(-np.abs(leads), kind="stable")[: np.count_nonzero(leads)]
-    shown = sorted(largest[:_CLASSES_SHOWN], key=lambda label: -leads[label])
-    parts = [f"{_class_name(classes[label])} {leads[label]:+.3g}" for label in shown]
-    return ", ".join(parts + ["..."] * (len(largest) > len(shown))) or "no vote"
+    telling = sorted(np.flatnonzero(leads), key=lambda label: (label != leads.argmax(), -abs(leads[label])))
+    shown = sorted(telling[:_CLASSES_SHOWN], key=lambda label: -leads[label])
+    parts = [f"{class_name(classes[label])} {leads[label]:+.3g}" for label in shown]
+    return separator.join(parts + ["..."] * (len(telling) > len(shown))) or "no vote"
 
 
-def _class_name(label: Any) -> str:
-    """A bare number would read as part of the vote."""
+def class_name(label: Any) -> str:
+    """A bare number would read as a quantity."""
     return f"class {label}" if re.fullmatch(r"[-+.\de]*\d", str(label)) else str(label)
 
 

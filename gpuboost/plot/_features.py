@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
@@ -17,6 +18,7 @@ from gpuboost._arrays import on_device_of, to_host
 from gpuboost._ensemble.scoring import ForestScorer
 from gpuboost._inputs.read import Reader
 from gpuboost._wording.conditions import category_value, time_text
+from gpuboost._wording.rules import class_name
 from gpuboost._wording.summary import top_features
 from gpuboost.backends.portable import Backend
 from gpuboost.explain._access import model_of, read_rows
@@ -45,7 +47,7 @@ def importances(
     if image_shape is not None:
         pixels = _pixel_shares(model, shares, image_shape)
         ax = axes_or_new(ax, 5.2, 4.2)
-        image = ax.imshow(pixels, cmap="magma", vmin=0)
+        image = ax.imshow(pixels, cmap="magma", norm=PowerNorm(0.5, vmin=0))  # or only the largest would show
         ax.figure.colorbar(image, ax=ax, label="importance", format=PercentFormatter(1))
         ax.set(xticks=[], yticks=[])
         return ax
@@ -107,12 +109,12 @@ def shape_functions(
         shows_missing |= _draw_feature(panel, fitted.reader, scorer, int(feature), values, colors)
     classes = fitted.listed_classes
     is_binary = classes is not None and len(classes) == 2
-    label = f"towards {classes[1]}" if is_binary else "effect"
+    label = f"towards {class_name(classes[1])}" if is_binary else "effect"
     for panel in panels[::_COLUMNS]:
         panel.set_ylabel(label, **AS_TEXT)
     entries = [(Line2D([], [], color="0.4", linestyle=":"), "missing")] * shows_missing
     if len(colors) > 1:
-        entries += [(Line2D([], [], color=colors[label]), str(classes[label])) for label in named]
+        entries += [(Line2D([], [], color=colors[label]), class_name(classes[label])) for label in named]
         entries += [(Line2D([], [], color=_FAINT), "(others)")] * (len(named) < len(colors))
     if entries:
         corner = panels[min(_COLUMNS, len(panels)) - 1]
@@ -173,7 +175,7 @@ def _draw_feature(
     ax: Axes, reader: Reader, scorer: ForestScorer, feature: int, data: np.ndarray | None, colors: list[str]
 ) -> bool:
     """Draw one panel, and return whether it has a level for missing."""
-    schema = reader.schema
+    schema, note = reader.schema, ""
     cuts, steps = np.empty(0), np.zeros((2, len(colors)))  # steps: missing, then one for each bin
     if feature in scorer.features:
         used, (start, all_steps), bins = np.searchsorted(scorer.features, feature), scorer.steps, scorer.bins
@@ -182,24 +184,26 @@ def _draw_feature(
         cuts = cuts[np.isfinite(cuts)]
     if feature in schema.categories:
         names = [str(category_value(schema, feature, i)) for i in range(len(schema.categories[feature]))]
-        _draw_categories(ax, names, cuts, steps[1:], colors)
+        note = _draw_categories(ax, names, cuts, steps[1:], colors)
     else:
         _draw_steps(ax, cuts, steps[1 : len(cuts) + 2], data, schema.kinds.get(feature), colors)
     shows_missing = reader.takes_columns if data is None else bool(np.isnan(data).any())
     for level, color in zip(steps[0], colors, strict=True) if shows_missing else ():
         ax.axhline(level, color=color, linestyle=":", linewidth=1)
     ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
-    ax.set_xlabel(reader.feature_name(feature), **AS_TEXT)
+    ax.set_xlabel(reader.feature_name(feature) + note, **AS_TEXT)
     ax.spines[["top", "right"]].set_visible(False)
     return shows_missing
 
 
-def _draw_categories(ax: Axes, names: list[str], cuts: np.ndarray, steps: np.ndarray, colors: list) -> None:
-    levels = steps[np.searchsorted(cuts, np.arange(len(names)))]
+def _draw_categories(ax: Axes, names: list[str], cuts: np.ndarray, steps: np.ndarray, colors: list) -> str:
+    """Draw bars, and return what the label has to add if some categories have none."""
+    levels, note = steps[np.searchsorted(cuts, np.arange(len(names)))], ""
     if len(names) > _MOST_CATEGORIES:
         untested = steps[0]  # as for an unseen category
         apart = top_features(np.abs(levels - untested).max(axis=1), len(names))
         shown, has_rest = apart[:_MOST_CATEGORIES], len(apart) <= _MOST_CATEGORIES and len(apart) < len(names)
+        note = "" if has_rest else f" ({len(shown)} of {len(names):,})"
         names = [names[position] for position in shown] + ["(others)"] * has_rest
         levels = np.array([*levels[shown], *[untested] * has_rest])
     width = 0.8 / len(colors)
@@ -207,6 +211,7 @@ def _draw_categories(ax: Axes, names: list[str], cuts: np.ndarray, steps: np.nda
         ax.bar(np.arange(len(names)) + (index + 0.5) * width - 0.4, levels[:, index], width, color=color)
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor", "fontsize": "small"}
     ax.set_xticks(range(len(names)), names, **AS_TEXT, **(slant if len("".join(names)) > 20 else {}))
+    return note
 
 
 def _draw_steps(
@@ -219,6 +224,8 @@ def _draw_steps(
     edges: Any = np.r_[low - pad, cuts, high + pad]
     if len(seen) and np.ptp(seen):
         edges = edges.clip(seen.min(), seen.max())
+    elif low > 0:  # nothing shows that the feature can be negative
+        edges = edges.clip(0)
     if kind == "datetime":
         edges = edges.astype(np.int64).astype("datetime64[us]")
     for levels, color in zip(steps.T, colors, strict=True):
@@ -231,3 +238,5 @@ def _draw_steps(
     elif kind is not None:
         ax.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 1.8, 3.6, 7.2, 8.64, 10]))  # hours and days
         ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: time_text(value, kind)))
+    else:
+        ax.locator_params("x", nbins=4)  # more would overlap from five digits on

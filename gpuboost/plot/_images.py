@@ -16,6 +16,8 @@ from gpuboost import explain
 from gpuboost._arrays import on_device_of, to_host
 from gpuboost._boosting.classification import top_class
 from gpuboost._fitted import labels_of
+from gpuboost._inputs.read import match_columns
+from gpuboost._inputs.sources import open_frame
 from gpuboost._inputs.targets import match_labels
 from gpuboost._inputs.tensors import as_array
 from gpuboost._wording.summary import top_features
@@ -58,6 +60,8 @@ def misclassified(
     rows = (wrong if len(wrong) else order)[: check_count(n_images, "n_images")]
     with on_device_of(table):
         images = X.tocsr()[rows].toarray() if scipy.sparse.issparse(X) else to_host(as_array(X)[rows])
+    if (frame := open_frame(X)) is not None:
+        images = images[:, match_columns(frame.schema(), fitted.schema, type(model).__name__) or slice(None)]
     if image_shape is not None or images.ndim == 2:
         images = images.reshape(len(rows), *checked_shape(image_shape, images[0].size))
     captions = [
@@ -113,10 +117,8 @@ def _draw_sheet(
     """Lay out images in one Axes whose unit is a pixel; also return their top left corners."""
     count, height, width = images.shape[:3]
     n_columns = min(count, max(6, math.ceil(math.sqrt(count))))
-    across, down = (
-        width * (1 + _GAP),
-        height + width * _LINE * (2 + max(text.count("\n") for text in captions)),
-    )
+    across = width * (1 + _GAP)
+    down = height + width * _LINE * (2 + max(text.count("\n") for text in captions))
     right, bottom = n_columns * across - width * _GAP, math.ceil(count / n_columns) * down
     ax = axes_or_new(ax, max(right / width * _INCHES + 0.3, 4.8), bottom / width * _INCHES + 0.5)
     images = images.astype(np.float64)

@@ -133,9 +133,9 @@ def margins(
 def _draw_bound(ax: Axes, bound: np.ndarray) -> None:
     """The errors keep their scale. A bound that stays above it is named with its last value."""
     ax.set_ylim(limits := ax.get_ylim())
-    label = "bound on the training error" + f" (above; ends at {bound[-1]:.0%})" * int(
-        bound.min() > limits[1]
-    )
+    label = "bound on the training error"
+    if bound.min() > limits[1]:
+        label += f" (above; ends at {bound[-1]:.0%})"
     ax.plot(np.arange(1, len(bound) + 1), bound, "C7--", label=label, marker=_marker(len(bound)))
 
 

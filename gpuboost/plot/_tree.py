@@ -15,8 +15,7 @@ from gpuboost._wording.rules import outcome
 from gpuboost.explain._access import tree_of
 from gpuboost.plot._canvas import AS_TEXT, axes_or_new, check_count
 
-_LINE_LETTERS = 24
-_MOST_LINES = 5  # of a condition
+_WRAPPER = textwrap.TextWrapper(24, max_lines=5, placeholder=" ...")
 _POINTS = 9  # the font's size in a figure of the tree's own size
 _LETTER, _LINE = 0.62 * _POINTS / 72, 1.25 * _POINTS / 72  # in inches
 _MOST_INCHES = 40
@@ -42,11 +41,11 @@ def tree(tree: Any, *, max_depth: int = 4, ax: Axes | None = None) -> Axes:
     boxes = {}
     for node in sorted(places):
         if (feature := int(forest.feature[node])) == LEAF:
-            text = outcome(votes[node], model.classes)
+            text = outcome(votes[node], model.classes, "\n")
             color = "C0" if model.classes is None else f"C{votes[node].argmax()}"
         else:
             text, color = wording.condition({feature: Allowed().after(forest, node, True)}), "white"
-        lines = textwrap.wrap(text, _LINE_LETTERS, max_lines=_MOST_LINES, placeholder=" ...")
+        lines = [line for part in text.splitlines() for line in _WRAPPER.wrap(part)]
         is_cut = feature != LEAF and int(forest.left[node]) not in places
         boxes[node] = [*lines, f"{100 * forest.cover[node]:.3g}% of rows", *["..."] * is_cut], color
 
@@ -68,10 +67,8 @@ def tree(tree: Any, *, max_depth: int = 4, ax: Axes | None = None) -> Axes:
                 takes_missing = model.reader.takes_columns and forest.missing_left[node] == (child == left)
                 ends = np.array([places[node], places[child]])
                 ax.plot(*ends.T, color="0.6", linewidth=1)
-                label, box = (
-                    answer + ", missing" * bool(takes_missing),
-                    {"fc": "white", "ec": "none", "pad": 1},
-                )
+                label = answer + ", missing" * bool(takes_missing)
+                box = {"fc": "white", "ec": "none", "pad": 1}
                 x, y = ends.mean(axis=0)
                 ax.text(x, y, label, bbox=box, size=0.85 * size, color="0.3", **style)
     return ax

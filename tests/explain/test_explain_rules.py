@@ -93,6 +93,14 @@ def test_values_are_written_as_the_user_gave_them(values, condition):
     assert str(found) == f"if {condition}  then no +6.91  else yes +6.91"
 
 
+def test_the_class_that_a_rule_favours_is_named_before_those_that_it_rules_out():
+    y = np.repeat([*"abcdefg", *"abcd"], [1, 1, 1, 1, 9, 9, 9, 12, 6, 7, 8])
+    X = (np.arange(len(y)) < 31)[:, None]
+    (rule,) = rules(AdaBoostClassifier(n_estimators=1).fit(X, y), X)
+    assert np.sum(rule.votes < np.median(rule.votes) - 2) == 3
+    assert "then a +" in str(rule)
+
+
 def test_close_thresholds_are_told_apart():
     X = 1 + np.arange(3)[:, None] * 1e-9
     conditions = [rule.condition for rule in rules(AdaBoostClassifier().fit(X, [0, 1, 0]), X)]

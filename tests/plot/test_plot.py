@@ -79,9 +79,18 @@ def test_the_misclassified_images_are_the_wrong_ones(fitted, convert):
     model, X, y = fitted
     wrong = np.flatnonzero(model.predict(X) != y)
     ax = plot.misclassified(model, convert(X), y, n_images=100)
-    rows = [int(text.get_text().split()[1].rstrip(":")) for text in ax.texts]
+    rows = [int(text.get_text().split()[1]) for text in ax.texts]
     assert sorted(rows) == wrong.tolist()
     np.testing.assert_allclose(ax.images[0].get_array() * 16, X[rows[0]].reshape(8, 8))
+
+
+@pytest.mark.parametrize("prefix", ["pixel ", None])
+def test_an_image_has_its_pixels_in_the_fitted_order(fitted, prefix):
+    frame, y = pd.DataFrame(fitted[1]), fitted[2]
+    frame = frame.add_prefix(prefix) if prefix else frame
+    model = AdaBoostClassifier(n_estimators=2).fit(frame, y)
+    images = [plot.misclassified(model, X, y).images[0].get_array() for X in (frame, frame.iloc[:, ::-1])]
+    np.testing.assert_array_equal(*images)
 
 
 def test_with_no_mistake_the_least_sure_are_shown(fitted):
@@ -222,6 +231,38 @@ def test_shape_functions_stay_within_the_data_and_name_ten_classes():
         (X.min(), X.max())
     }
     assert [text.get_text() for text in panel.get_legend().get_texts()][10:] == ["(others)"]
+
+
+@pytest.mark.parametrize("high", [27_000, 270_000, -2700])
+def test_long_numbers_under_a_shape_function_stay_apart(high):
+    X = np.linspace(0, high, 200)[:, None]
+    model = AdaBoostClassifier().fit(X, np.arange(200) > 50)
+    panel = plot.shape_functions(model, X, features=[0, 0, 0])[0]
+    drawn_texts(panel)
+    boxes = [label.get_window_extent() for label in panel.get_xticklabels()]
+    assert {box.count_overlaps(boxes) for box in boxes} == {1}
+    assert panel.get_ylabel() == "towards True"
+
+
+def test_without_rows_a_shape_function_invents_no_negative_values():
+    X = np.arange(256)[:, None]
+    (panel,) = plot.shape_functions(AdaBoostClassifier().fit(X, (X[:, 0] > 1) * (X[:, 0] < 200) * 8))
+    assert (min(panel.lines[0].get_xdata()), panel.get_ylabel()) == (0, "towards class 8")
+
+
+def test_a_shape_function_says_when_it_leaves_out_categories():
+    X = np.arange(1200)[:, None] % 30
+    model = AdaBoostRegressor(max_depth=1, aggregate="mean", keep_best=False, categorical_features=[0])
+    (panel,) = plot.shape_functions(model.fit(X, X[:, 0]), X)
+    assert (panel.get_xlabel(), len(panel.patches)) == ("x[0] (10 of 30)", 10)
+
+
+def test_a_leaf_has_a_line_for_each_vote():
+    model = AdaBoostClassifier(n_estimators=1).fit(*load_digits(return_X_y=True))
+    (rule,) = explain.rules(model)
+    *votes, _ = next(t.get_text() for t in plot.tree(model[0]).texts if "class" in t.get_text()).splitlines()
+    assert len(votes) == 4
+    assert f"then {', '.join(votes)}" in str(rule)
 
 
 def test_a_class_without_weight_keeps_its_name_in_a_caption():
