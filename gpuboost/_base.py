@@ -1,11 +1,9 @@
-"""What the classifier and the regressor share: parameters in, fitted attributes out."""
+"""What the classifier and the regressor share: their parameters, and reading the arguments of a fit."""
 
 from __future__ import annotations
 
 import copy
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from inspect import signature
@@ -18,37 +16,27 @@ from sklearn.base import ClassifierMixin, _fit_context
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
 
-from gpuboost._arrays import Array
 from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._boosting.rule import Rule
 from gpuboost._ensemble.foreign import ForeignReader, open_foreign
 from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.model import Model, StopReason
-from gpuboost._fitted import FittedEstimator
+from gpuboost._ensemble.rough_probabilities import with_rough_probabilities
+from gpuboost._errors import warn_caller
+from gpuboost._fitted_ensemble import FittedEnsemble
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.shards import GIVEN, HELD_OUT, Part, Shard
 from gpuboost._inputs.survey import read_training_tables
-from gpuboost._inputs.tensors import leave_gpu, return_like
+from gpuboost._inputs.tensors import leave_gpu
 from gpuboost._limits import MAX_BINS, MAX_DEPTH
-from gpuboost._saving.migration import with_rough_probabilities
 from gpuboost._training.drawing import LEAST_DEEP
-from gpuboost._training.evaluation import staged_row_weights
 from gpuboost._training.fit import Job, fit_model
-from gpuboost._training.read import (
-    Targets,
-    read_sample,
-    read_tables,
-    read_targets,
-    split_off,
-    without_held_out,
-)
+from gpuboost._training.read import Targets, read_tables, read_targets, split_off
 from gpuboost._training.sample import Dataset
 from gpuboost._training.scorer import StagedScorer
 from gpuboost._training.sklearn_tree import TREE_PARAMETERS, as_tree_parameters
 from gpuboost._training.validation import ValidationRows
 from gpuboost._training.watchers import Callbacks
-from gpuboost._wording.summary import summary_html
-from gpuboost.stump import FittedTrees
 
 try:
     from sklearn.callback import CallbackSupportMixin
@@ -58,10 +46,8 @@ except ImportError:  # scikit-learn before 1.9
         pass
 
 
-_HISTORY = ("error", "weight", "effective_samples", "validation_error", "validation_score")
-
-
-class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
+class BaseAdaBoost(CallbackSupportMixin, FittedEnsemble, ABC):
+    _interruptions: ClassVar[tuple[type[BaseException], ...]] = (KeyboardInterrupt,)  # keep finished rounds
     _parameter_constraints: ClassVar[dict[str, list]] = {
         "estimator": [HasMethods(["fit", "predict"]), None],
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
@@ -187,51 +173,6 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         """A pickle lacks the parameters that were added after it was made."""
         super().__setstate__(self._defaults() | state)
 
-    def truncate(self, n_rounds: int) -> Self:
-        """Return a new model of the first `n_rounds` rounds."""
-        model = self._fitted_model()
-        if not isinstance(n_rounds, Integral) or not 1 <= n_rounds <= len(model):
-            raise ValueError(f"n_rounds must be an integer from 1 to {len(model)}, got {n_rounds!r}.")
-        shorter = copy.copy(self).set_params(n_estimators=int(n_rounds))
-        return shorter._holding(replace(model.slice(0, n_rounds), stop_reason=StopReason.N_ESTIMATORS))
-
-    def apply(self, X: Any) -> Array:
-        """Return the leaf that each row reaches in each round's tree, as (n_rows, n_rounds) int32.
-
-        A leaf's number is its place among its tree's nodes, as in `export.to_sklearn_tree`.
-        """
-        model, table = self._read(X)
-        return return_like(model.scorer(table).leaves(table).T, X)
-
-    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
-        """Yield `score` after each round."""
-        return self._scores(X, y, sample_weight, staged=True)
-
-    def staged_sample_weights(
-        self, X: Any, y: Any, sample_weight: Any = None, *, per_label: bool = False
-    ) -> Iterator[Array]:
-        """Yield the rows' normalised weights after each round, recomputed from the model.
-
-        Given the arguments of `fit`, these are the weights that it used, `class_weight` included
-        and 0 for the rows that `early_stopping` held out.
-        MH and many-class Gentle have a weight for each row and class. Those are summed by row, or
-        with `per_label` come as (n_rows, n_classes).
-        """
-        model, table = self._read(X)
-        sample = read_sample(table, model, y, sample_weight, "", getattr(self, "class_weight", None))
-        if per_label and not model.rule.per_label:
-            raise ValueError(
-                f"per_label=True needs a weight per class, and {model.rule.name} has one per row."
-            )
-        sample = without_held_out(sample, model.held_out, model.seed)
-        for weights in staged_row_weights(sample, model, per_label):
-            yield return_like(weights, X)
-
-    @property
-    def estimators_(self) -> Sequence[Any]:
-        model = self._fitted_model()
-        return FittedTrees(model) if isinstance(model.learners, Forest) else list(model.learners)
-
     @property
     def estimator_(self) -> Any:
         """The learner that was boosted; for the built-in one, the nearest scikit-learn tree."""
@@ -240,52 +181,6 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         tree = DecisionTreeRegressor if self._fitted_model().classes is None else DecisionTreeClassifier
         shape = {name: getattr(self, name) for name in TREE_PARAMETERS if name != "criterion"}
         return tree(**shape) if self.estimator is None else self.estimator
-
-    @property
-    def estimator_weights_(self) -> np.ndarray:
-        return self._fitted_model().weights.copy()
-
-    @property
-    def estimator_errors_(self) -> np.ndarray:
-        return self._fitted_model().rounds["error"].copy()
-
-    @property
-    def history_(self) -> dict[str, np.ndarray]:
-        rounds = self._fitted_model().rounds
-        return {name: rounds[name].copy() for name in _HISTORY if name in rounds}
-
-    @property
-    def stop_reason_(self) -> StopReason:
-        return self._fitted_model().stop_reason
-
-    @property
-    def algorithm_(self) -> str:
-        return self._fitted_model().rule.name
-
-    @property
-    def device_(self) -> str:
-        return self._fitted_model().device
-
-    def __len__(self) -> int:
-        return len(self._fitted_model())
-
-    def __bool__(self) -> bool:
-        return True  # `if estimator:` must not ask an unfitted one for its length
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.estimators_[index]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.estimators_)
-
-    def _repr_html_inner(self) -> str:
-        return super()._repr_html_inner() + (
-            summary_html(self._model) if self.__sklearn_is_fitted__() else ""
-        )
-
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
-        html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
-        return {"text/plain": repr(self)} | html
 
     @abstractmethod
     def _rule(self, classes: Any) -> Rule: ...
@@ -314,7 +209,7 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
                 message = (
                     f"max_depth={self.max_depth} allows {most} leaves; for more, also pass max_depth=None."
                 )
-                warnings.warn(message, stacklevel=4)
+                warn_caller(message)
             return TreeParameters(**{name: getattr(self, name) for name in TREE_PARAMETERS})
         tree = as_tree_parameters(self.estimator, isinstance(self, ClassifierMixin))
         unused = (
@@ -373,30 +268,40 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         start = Model(self._rule(targets.classes), reader, targets.classes, all_classes=targets.all_classes)
         if previous is not None:
             start = self._resume(previous, start)
-        validation = held_out = None
-        scorer = self._scorer()
+        validation, held_out, scorer = None, None, self._scorer()
         if val[0] is not None:
-            given = self._shards(*val, "_val")
-            given.change(read_tables, reader, type(self).__name__, "X_val")
-            found = read_targets(given, targets.classes is not None, class_weight, targets.classes, "_val")
-            if found.unknown_share == 1:
-                found.refuse_unknown("y_val")
-            validation = _validation_rows(self._dataset(given, GIVEN), found)
-            if scorer is not None:
-                sample = given.samples[GIVEN][0]
-                scores = StagedScorer(self, scorer, sample, val[0], np.arange(len(sample.target)))
+            validation = self._read_validation(val, reader, targets.classes, scorer)
         elif self.early_stopping:
-            whole = None if scorer is None else shards.samples[GIVEN][0]
-            held_out = split_off(shards, self.validation_fraction, seed or 0)
-            validation = _validation_rows(self._dataset(shards, HELD_OUT), targets)
-            if whole is not None:
-                rows = np.flatnonzero(whole.row_weights != shards.samples[GIVEN][0].row_weights)
-                scores = StagedScorer(self, scorer, shards.samples[HELD_OUT][0], train[0], rows)
-        if validation is not None and scorer is not None:
-            validation = replace(validation, scores=scores)
+            validation, held_out = self._hold_out(shards, train[0], targets, seed or 0, scorer)
         start = replace(start, seed=seed, held_out=held_out, n_jobs=self.n_jobs)
         job = self._job(start, self._dataset(shards, GIVEN), validation, learner)
         return replace(job, weight_unit=targets.weight_unit)
+
+    def _read_validation(
+        self, val: tuple[Any, Any, Any], reader: Reader, classes: Any, scorer: Any
+    ) -> ValidationRows:
+        shards = self._shards(*val, "_val")
+        shards.change(read_tables, reader, type(self).__name__, "X_val")
+        found = read_targets(
+            shards, classes is not None, getattr(self, "class_weight", None), classes, "_val"
+        )
+        if found.unknown_share == 1:
+            found.refuse_unknown("y_val")
+        rows = _validation_rows(self._dataset(shards, GIVEN), found)
+        if scorer is None:
+            return rows
+        sample = shards.samples[GIVEN][0]
+        return replace(rows, scores=StagedScorer(self, scorer, sample, val[0], np.arange(len(sample.target))))
+
+    def _hold_out(self, shards: Any, X: Any, targets: Targets, seed: int, scorer: Any) -> tuple:
+        """Return validation rows that are split off, and `Model.held_out`."""
+        whole = None if scorer is None else shards.samples[GIVEN][0]
+        held_out = split_off(shards, self.validation_fraction, seed)
+        rows = _validation_rows(self._dataset(shards, HELD_OUT), targets)
+        if whole is not None:
+            places = np.flatnonzero(whole.row_weights != shards.samples[GIVEN][0].row_weights)
+            rows = replace(rows, scores=StagedScorer(self, scorer, shards.samples[HELD_OUT][0], X, places))
+        return rows, held_out
 
     def _scorer(self) -> Any:
         if self.scoring is None:
@@ -412,10 +317,6 @@ class BaseAdaBoost(CallbackSupportMixin, FittedEstimator, ABC):
         if routing and get_config()["enable_metadata_routing"] and metadata:
             metadata = {name: metadata[name] for name in routing().consumes(hook, metadata)}
         return {"estimator": self, "X": X, "y": y, "metadata": metadata}
-
-    _interruptions: ClassVar[tuple[type[BaseException], ...]] = (
-        KeyboardInterrupt,
-    )  # these keep the finished rounds
 
 
 def _validation_rows(data: Dataset, targets: Targets) -> ValidationRows:

@@ -1,10 +1,15 @@
-"""The errors that say a device cannot do a job, and telling them from the others."""
+"""Raising errors and warnings, and telling those of a device from the others."""
 
 from __future__ import annotations
 
+import inspect
 import re
 import sys
 import traceback
+import warnings
+from typing import Any
+
+_PASSED_OVER = ("gpuboost", "sklearn")  # the second wraps `fit`
 
 
 class DeviceError(RuntimeError):
@@ -17,6 +22,19 @@ class FitTooLargeError(MemoryError, ValueError):
 
 class GpuTooSmallError(FitTooLargeError):
     """That device is a GPU."""
+
+
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called the library, however deep the call has gone."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _PASSED_OVER:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def require(condition: Any, expectation: str) -> None:
+    if not condition:
+        raise ValueError(f"expected {expectation}")
 
 
 def is_out_of_memory(error: BaseException) -> bool:

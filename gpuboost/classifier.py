@@ -56,7 +56,7 @@ class AdaBoostClassifier(FittedClassifier, BaseAdaBoost):
     max_bins : int or None, default=256
         A feature with more distinct values is cut at quantiles. None searches every midpoint.
     categorical_features : "from_dtype", None, or indices, names or a mask, default="from_dtype"
-        The columns that are split by equality; by default those of text or category dtype.
+        The columns that are split into two sets; by default those of text or category dtype.
     class_weight : dict, "balanced" or None, default=None
         Factors on the sample weights, by class.
     early_stopping : bool, default=False

@@ -11,12 +11,12 @@ from sklearn.utils import Tags
 from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model
+from gpuboost._ensemble.rough_probabilities import with_rough_probabilities
 from gpuboost._fitted import FittedClassifier, FittedEstimator
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.shards import GIVEN, Part, Shard
 from gpuboost._inputs.survey import read_training_tables
 from gpuboost._inputs.tensors import leave_gpu
-from gpuboost._saving.migration import with_rough_probabilities
 from gpuboost._training.fit import Job, fit_model
 from gpuboost._training.read import read_targets
 from gpuboost.rules import rule_for

@@ -89,9 +89,8 @@ def choose_edges(
         edges = np.where(np.repeat(is_categorical, n_bins), to_host(below), edges)
     starts, repeats = starts_of(n_bins), np.flatnonzero(edges[1:] == edges[:-1]) + 1
     repeats = repeats[starts[np.searchsorted(starts, repeats)] != repeats]  # within a feature
-    return n_bins - np.diff(np.searchsorted(repeats, starts)), np.delete(edges, repeats) if len(
-        repeats
-    ) else edges
+    n_repeats = np.diff(np.searchsorted(repeats, starts))
+    return n_bins - n_repeats, np.delete(edges, repeats) if len(repeats) else edges
 
 
 @elementwise

@@ -36,15 +36,11 @@ def sparse_bins(matrix: Any, plan: BinPlan, rows_and_mass: Callable[[bool], tupl
         shares[kind, rows], n_rows[kind] = mass, len(rows)
 
     def edges_of(bounds: tuple[int, int]) -> list[Edges]:
-        features, whole, block = (
-            np.arange(*bounds),
-            whole_mass(bounds[1] - bounds[0]),
-            columns[:, slice(*bounds)],
-        )
+        features, block = np.arange(*bounds), columns[:, slice(*bounds)]
+        whole = whole_mass(len(features))
         has_missing, distinct = _distinct(block, shares[1], n_rows[1], whole)
-        is_sampled = (np.diff(distinct.starts) + has_missing > plan.limit) & ~plan.needs_all_rows(
-            is_categorical[features]
-        )
+        has_many = np.diff(distinct.starts) + has_missing > plan.limit
+        is_sampled = has_many & ~plan.needs_all_rows(is_categorical[features])
         groups: list[tuple[Any, Distinct]] = [(slice(None), distinct)]
         if n_rows[0] < n_rows[1] and is_sampled.any():  # as in a dense table
             kinds = [(kind, np.flatnonzero(is_sampled != kind)) for kind in (0, 1)]
@@ -66,11 +62,8 @@ def _distinct(columns: Any, mass: np.ndarray, n_rows: int, whole: int) -> tuple[
     n_features = columns.shape[1]
     feature = np.repeat(np.arange(n_features), np.diff(columns.indptr))
     kept = mass[columns.indices] >= 0
-    feature, values, weight = (
-        feature[kept],
-        columns.data[kept].astype(np.float64),
-        mass[columns.indices[kept]],
-    )
+    feature, values = feature[kept], columns.data[kept].astype(np.float64)
+    weight = mass[columns.indices[kept]]
     has_missing = np.bincount(feature[np.isnan(values)], minlength=n_features) > 0
     with_zeros = np.flatnonzero(np.bincount(feature, minlength=n_features) < n_rows)
     zero_mass = np.maximum(1 - np.bincount(feature, weight, minlength=n_features)[with_zeros], 0)

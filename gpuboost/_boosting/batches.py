@@ -15,9 +15,9 @@ import numpy as np
 from gpuboost._arrays import Array, to_host
 from gpuboost._boosting.criteria import gains
 from gpuboost._boosting.draws import FeatureDraws
+from gpuboost._boosting.siblings import Siblings
 from gpuboost._boosting.split import CLEAR_GAIN, Nodes, SplitSearch
 from gpuboost._layout.bins import A_SET, Bins
-from gpuboost.backends.base import Rows
 
 _NARROWEST, _WIDTH_STEP = 4, 4
 _CELLS_PER_RANKING = 2  # ranking a row's code takes as long as searching so many cells
@@ -38,8 +38,11 @@ class Live(NamedTuple):
 
 
 class BatchSearch:
-    def __init__(self, search: SplitSearch, rows: Rows, draws: FeatureDraws | None, most_cells: int) -> None:
-        self.search, self.rows, self.draws, self.most_cells = search, rows, draws, most_cells
+    def __init__(
+        self, search: SplitSearch, siblings: Siblings, draws: FeatureDraws | None, most_cells: int
+    ) -> None:
+        self.search, self.siblings, self.rows = search, siblings, siblings.rows
+        self.draws, self.most_cells = draws, most_cells
         self._narrow: dict[tuple[int, int], SplitSearch] = {}
 
     def splits(self, live: Live) -> tuple[np.ndarray, np.ndarray]:
@@ -83,7 +86,7 @@ class BatchSearch:
     ) -> Iterator[tuple[SplitSearch, np.ndarray]]:
         """Yield places in `live`, with the search on the narrowest bins that repay a batch of their own."""
         bins, waiting = self.search.bins, np.ones(len(n_planes), dtype=bool)
-        if self.rows.ranks_codes:
+        if self.rows.ranks_codes and n_planes.sum() * bins.n_cells > _CELLS_PER_BATCH:
             sizes, width = self.rows.leaf_sizes(len(live.totals))[live.leaves], _NARROWEST
             spared = n_planes * bins.n_cells - sizes * (n_features * _CELLS_PER_RANKING)
             while width < _WIDTH_STEP * bins.n_bins.max():
@@ -113,9 +116,7 @@ class BatchSearch:
         planes = np.cumsum(present).reshape(present.shape) * present
         order: Any = self.draws and self.draws.order(xp.asarray(live.paths[live.leaves]))
         if search is self.search:
-            plane_of = np.full(live.totals.shape, -1)
-            plane_of[live.leaves] = np.where(present, planes, -1)
-            histogram = self.rows.histogram(xp.asarray(plane_of), int(planes.max()) + 1)
+            histogram = self.siblings.histogram(live.leaves, np.where(present, planes, -1))
             return _best_splits(search, histogram, planes, total, live.scale, order)
 
         features = np.tile(np.arange(search.bins.n_features), (len(total), 1))

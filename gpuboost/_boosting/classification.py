@@ -100,14 +100,10 @@ class ClassRule(Rule):
 
     def boost(self, weights: Any, leaves: Leaves) -> Verdict:
         xp, counts, outputs = weights.xp, leaves.counts, leaves.outputs
-        mass = weigh(xp, leaves.totals, weights.scale)
+        mass = seen = weigh(xp, leaves.totals, weights.scale)
         if outputs is None:
-            # Trees of fixed shape have leaves without rows, for which a user's formula may be 0 / 0.
-            seen = (
-                mass
-                if self.is_built_in
-                else xp.where(xp.any(counts > 0, axis=1, keepdims=True), mass, 1e-100)
-            )
+            if not self.is_built_in:  # for a leaf without rows, a user's formula may be 0 / 0
+                seen = xp.where(xp.any(counts > 0, axis=1, keepdims=True), mass, 1e-100)
             outputs = self._shaped(xp, "outputs", self.outputs(xp, seen), (mass.shape[0], self.n_classes))
         judged = self.judge(xp, mass, outputs)
         if not isinstance(judged, tuple) or len(judged) != 3:
@@ -115,22 +111,15 @@ class ClassRule(Rule):
         error, weight, failed = (
             judged if self.is_built_in else (self._shaped(xp, "judge", part, ()) for part in judged)
         )
-        if (
-            not self.is_built_in
-        ):  # the textbook weight of a perfect learner is infinite, and is replaced later
-            weight = xp.where(error == 0, 1.0, weight)
+        if not self.is_built_in:
+            weight = xp.where(error == 0, 1.0, weight)  # infinite in the textbook, and replaced later
         exponents = self._shaped(xp, "exponents", self.exponents(xp, outputs * weight), mass.shape)
         if self._weight_function is not None:
             return Verdict(outputs, error, weight, failed, *weights.shift_margins(exponents))
         if self.per_label:
             counts = xp.concat([xp.sum(counts, axis=1, keepdims=True) - counts, counts], axis=1)
-        return Verdict(
-            outputs,
-            error,
-            weight,
-            failed,
-            *weights.multiply(leaves.totals, counts, _capped_exp(xp, exponents)),
-        )
+        factors = _capped_exp(xp, exponents)
+        return Verdict(outputs, error, weight, failed, *weights.multiply(leaves.totals, counts, factors))
 
     def check(self, verdict: Verdict) -> None:
         outputs, error, weight, failed, normaliser, _ = verdict
@@ -163,6 +152,14 @@ class ClassRule(Rule):
     def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
         least_lead = np.diff(np.sort(outputs, axis=1)[:, -2:], axis=1).min()
         return max(self.learning_rate, earlier_spread * (1 + 1e-6) / max(least_lead, TIE))
+
+    def gains(self, rounds: dict[str, np.ndarray], prior: np.ndarray | None) -> np.ndarray:
+        """The first rounds also learn the prior, which takes no feature: each a learning rate's share."""
+        gains, left = rounds["progress"].copy(), 0.0 if prior is None else self._gain_of(prior[prior > 0])
+        for index in range(len(gains)):
+            learned = min(max(gains[index], 0.0), left * min(self.learning_rate, 1.0))
+            gains[index], left = gains[index] - learned, left - learned
+        return gains
 
     def factors(self, xp: Namespace, votes: Array) -> Array:
         """Return the exponentials of `exponents`, kept finite."""
@@ -211,6 +208,17 @@ class ClassRule(Rule):
     @property
     def _weight_function(self) -> Weighting | None:
         return WEIGHTINGS[self.weighting] if isinstance(self.weighting, str) else self.weighting
+
+    def _gain_of(self, prior: np.ndarray) -> float:
+        """Return the fall in the logarithm of the exponential loss that the best constant gives."""
+        if (n_classes := len(prior)) < 2:
+            return 0.0
+        if self.per_label:
+            return -np.log(2 * np.sqrt(prior * (1 - prior)).mean())
+        if self.one_class_per_leaf:  # it can tell only the commonest class from the others
+            *others, commonest = np.sort(prior)
+            prior = np.append(np.full(n_classes - 1, np.mean(others)), commonest)
+        return -np.log(n_classes) - np.log(prior).mean()
 
     def _shaped(self, xp: Namespace, method: str, result: Any, shape: tuple[int, ...]) -> Array:
         if self.is_built_in:

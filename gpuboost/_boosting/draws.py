@@ -40,15 +40,15 @@ def tree_key(xp: Namespace, seed: int, n_rounds: int) -> Array:
 class FeatureDraws:
     """The order in which each node draws the features that are not constant."""
 
-    def __init__(self, xp: Namespace, bins: Bins, n_drawn: int, tree: Array) -> None:
-        self.xp, self.n_drawn, self._tree = xp, n_drawn, tree
+    def __init__(self, xp: Namespace, bins: Bins, n_drawn: int, key: Array) -> None:
+        self.xp, self.n_drawn, self._key = xp, n_drawn, key
         self._features = xp.asarray(np.arange(bins.n_features, dtype=np.uint64))
         self._is_constant = xp.asarray(np.diff(bins.candidate_start) == 0)
 
     def order(self, paths: Array) -> Array:
         """Return (n_nodes, n_features) int64, rising with the draws, and 0 for draw number `n_drawn`."""
         xp = self.xp
-        bits = hashed(xp, hashed(xp, self._tree, paths)[:, None], self._features)
+        bits = hashed(xp, hashed(xp, self._key, paths)[:, None], self._features)
         keys = xp.where(self._is_constant, NEVER_DRAWN, xp.astype(bits >> 1, xp.int64))
         return keys - xp.sort(keys, axis=1, stable=False)[:, self.n_drawn - 1, None]
 
@@ -62,16 +62,16 @@ def row_lots(seed: int, first_row: int, n_rows: int) -> np.ndarray:
 class RowDraws:
     """Draws a row with probability min(1, n_drawn x its weight), and divides its weight by that."""
 
-    def __init__(self, weights: Weights, n_drawn: float, tree: Array) -> None:
+    def __init__(self, weights: Weights, n_drawn: float, key: Array) -> None:
         xp = weights.xp
-        self.weights, self.n_drawn, self._tree = weights, n_drawn, tree
+        self.weights, self.n_drawn, self._key = weights, n_drawn, key
         self.scale = xp.full(weights.scale.shape, _DRAWN_UNIT, dtype=xp.float64)
         self._salts = xp.asarray([2**63, 2**63 + 1], dtype=xp.uint64)
 
     def histogram(self) -> Array:
         """Draw the rows of the next tree, and return their histogram."""
         weights = self.weights
-        bits = weights.xp.astype(hashed(weights.xp, self._tree, self._salts) >> 32, weights.xp.float64)
+        bits = weights.xp.astype(hashed(weights.xp, self._key, self._salts) >> 32, weights.xp.float64)
         shuffle = 2 * (bits[0] // 2**13) + 1, bits[1] * 2.0**-32
         weights.rows.draw(
             _is_drawn, _drawn_weights, weights.scale, weights.n_weighing_lanes, self.n_drawn, *shuffle

@@ -18,8 +18,10 @@ from gpuboost._boosting.draws import ROOT_PATH, FeatureDraws, RowDraws, child_pa
 from gpuboost._boosting.noise import measure_noise
 from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._boosting.rule import Leaves
+from gpuboost._boosting.siblings import Siblings
 from gpuboost._boosting.split import Nodes, SplitSearch
 from gpuboost._boosting.weights import Weights, weigh
+from gpuboost.backends.base import Block
 
 _BATCH_CELLS = 1 << 21  # bounds the histograms of the nodes that a CPU searches together
 _KEPT_CELLS = 1 << 25  # bounds the histograms of a level that is kept for subtraction
@@ -56,10 +58,14 @@ def _move(xp: Namespace, amount: Array, source: Array, target: Array) -> None:
     target[...] = amount
 
 
+def _renumber(xp: Namespace, block: Block, new_leaf: Array) -> None:
+    block.leaf[...] = xp.take(new_leaf, block.leaf)
+
+
 class TreeGrower:
     """Grows trees on the current weights, and leaves every row routed to its leaf."""
 
-    def __init__(self, search: SplitSearch, weights: Weights, settings: TreeParameters, tree: Array) -> None:
+    def __init__(self, search: SplitSearch, weights: Weights, settings: TreeParameters, key: Array) -> None:
         self.search, self.weights, self.settings = search, weights, settings
         self.xp, self.rows, self.bins = search.xp, weights.rows, search.bins
         self._is_right = self.xp.asarray([[[False]], [[True]]])
@@ -68,22 +74,23 @@ class TreeGrower:
             self._n_whole_levels == settings.max_depth
             and len(search.feature_blocks(self.rows.n_channels)) <= 1
         )
-        self._tree, self._row_draws = (
-            tree,
-            settings.n_drawn_rows and RowDraws(weights, settings.n_drawn_rows, tree),
-        )
+        self._key = key  # of the random draws; see `tree_key`
+        self._row_draws = settings.n_drawn_rows and RowDraws(weights, settings.n_drawn_rows, key)
         self._draws, self._paths = None, [ROOT_PATH]
         for _ in range(self._n_whole_levels):
             self._paths.append(child_paths(self._paths[-1]))
         if settings.max_features is not None:
-            self._draws = FeatureDraws(self.xp, self.bins, settings.max_features, tree)
+            self._draws = FeatureDraws(self.xp, self.bins, settings.max_features, key)
             self._uploaded_paths = [self.xp.asarray(paths) for paths in self._paths]
-        self._batches = BatchSearch(search, self.rows, self._draws, batch_cells)
+        # On a GPU, the launches of a subtraction cost more than adding the rows.
+        n_additions = 0 if search.backend.runs_ahead else self.rows.n_additions * settings.drawn_share
+        self._siblings = Siblings(self.xp, self.rows, n_additions)
+        self._batches = BatchSearch(search, self._siblings, self._draws, batch_cells)
 
     def fit(self) -> tuple[Leaves, GrownTree]:
         weights, drawn = self.weights, self._row_draws
         if self._draws or drawn:
-            self._tree += 1
+            self._key += 1
         scale = drawn.scale if drawn else self.xp.asarray(weights.scale, copy=True)
         self._scale = weights.with_counts(scale, 1.0)
         if (sets := self.search.sets) is not None and sets.needs_noise:
@@ -112,6 +119,8 @@ class TreeGrower:
             levels.append(Level(None, splits, totals))
             counts = self.rows.split(None, splits, planes.shape[0])
             if len(levels) == self._n_whole_levels:
+                if len(levels) < self.settings.max_depth and self._siblings.n_additions:
+                    self._siblings.keep(np.arange(planes.shape[0]), to_host(planes), histogram)
                 return levels, totals, counts
             histogram, planes = self._child_histograms(histogram, planes, counts)
 
@@ -147,7 +156,9 @@ class TreeGrower:
         criterion, most_leaves = self.search.criterion, self.settings.max_leaf_nodes
         best_first = most_leaves and BestFirst(most_leaves, criterion)
         while len(levels) < self.settings.max_depth:
-            live = live[to_host(counts)[live].sum(axis=1) > 1]
+            sizes = to_host(counts).sum(axis=1)
+            self._siblings.after_split(live[: len(live) // 2], sizes)
+            live = live[sizes[live] > 1]
             weight = totals[live] * scale
             if self.weights.counts_rows:
                 large = weight[:, -1] >= 2 * self.settings.min_samples_leaf
@@ -178,27 +189,25 @@ class TreeGrower:
             live = np.concatenate([live, len(totals) + np.arange(len(live))])
             totals = np.concatenate([totals, right])
         if best_first and not all(map(np.all, kept := best_first.kept())):
-            return self._undo_splits(levels, kept)
+            return self._undo_splits(levels, kept, totals, to_host(counts))
         return xp.asarray(totals), counts
 
-    def _undo_splits(self, levels: list[Level], kept: list[np.ndarray]) -> tuple[Array, Array]:
-        """Leave only the `kept` splits below the root in `levels`, and route the rows again."""
-        xp, grown = self.xp, levels[1:]
+    def _undo_splits(
+        self, levels: list[Level], kept: list[np.ndarray], totals: np.ndarray, counts: np.ndarray
+    ) -> tuple[Array, Array]:
+        """Leave only the `kept` splits below the root in `levels`, and merge the others' leaves again."""
+        grown, new_leaf, n_leaves = levels[1:], np.arange(2), 2
         del levels[1:]
-        totals, counts = to_host(levels[0].halves).copy(), self.rows.split(None, levels[0].splits, 1)
-        new_number = np.arange(2)
         for (parents, splits, halves), is_kept in zip(grown, kept, strict=True):
-            new_number = np.append(new_number, len(totals) + np.cumsum(is_kept) - 1)
             if is_kept.any():
-                levels.append(
-                    Level(new_number[parents][is_kept], splits[is_kept], halves[np.tile(is_kept, 2)])
-                )
-                counts = self.rows.split(
-                    xp.asarray(levels[-1].parents), xp.asarray(levels[-1].splits), len(totals)
-                )
-                totals[levels[-1].parents], right = np.split(levels[-1].halves, 2)
-                totals = np.concatenate([totals, right])
-        return xp.asarray(totals), counts
+                levels.append(Level(new_leaf[parents][is_kept], splits[is_kept], halves[np.tile(is_kept, 2)]))
+            right_leaf = np.where(is_kept, n_leaves + np.cumsum(is_kept) - 1, new_leaf[parents])
+            new_leaf, n_leaves = np.append(new_leaf, right_leaf), n_leaves + int(is_kept.sum())
+        self.rows.map(_renumber, self.xp.asarray(new_leaf.astype(np.int32)))
+        merged = [np.zeros((n_leaves, sums.shape[1]), np.int64) for sums in (totals, counts)]
+        for sums, of_old_leaves in zip(merged, (totals, counts), strict=True):
+            np.add.at(sums, new_leaf, of_old_leaves)
+        return self.xp.asarray(merged[0]), self.xp.asarray(merged[1])
 
     def _plan_levels(self) -> tuple[int, int]:
         """Return the number of whole levels, and the cells that are searched together below them.

@@ -102,7 +102,7 @@ class R2(Rule):
         # Over half of all the weight makes it the median; a mean needs nearly all.
         return earlier_spread * (1.0 if self.takes_median else 1e7) + 1.0
 
-    def gains(self, rounds: dict[str, np.ndarray]) -> np.ndarray:
+    def gains(self, rounds: dict[str, np.ndarray], prior: np.ndarray | None) -> np.ndarray:
         error = np.clip(rounds["error"], 1e-3, 0.5)
         return -np.log(4 * error * (1 - error)) / 2
 

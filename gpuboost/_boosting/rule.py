@@ -103,9 +103,9 @@ class Rule(ABC):
     def perfect_weight(self, earlier_spread: float, outputs: np.ndarray) -> float:
         """Return a finite weight with which a perfect learner outvotes a lead of `earlier_spread`."""
 
-    def gains(self, rounds: dict[str, np.ndarray]) -> np.ndarray:
-        """Return each round's fall in the logarithm of the training loss."""
-        return rounds["progress"]
+    @abstractmethod
+    def gains(self, rounds: dict[str, np.ndarray], prior: np.ndarray | None) -> np.ndarray:
+        """Return the fall in the logarithm of the training loss that each round owes to its splits."""
 
     # A fitted model, on labelled rows
 

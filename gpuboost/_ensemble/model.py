@@ -112,7 +112,7 @@ class Model:
 
     def importances(self) -> np.ndarray:
         """Return the features' shares of each round, weighed by the training loss that it took away."""
-        gains = np.maximum(self.rule.gains(self.rounds), 0.0)
+        gains = np.maximum(self.rule.gains(self.rounds, self.prior), 0.0)
         falls = np.exp(gains - np.cumsum(gains)) * -np.expm1(-gains)
         # A feature that is used has some importance, even if its rounds gained nothing.
         falls += 1e-15 * self.weights / self.total_weights[-1]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost._inputs.reporting import require
+from gpuboost._errors import require
 from gpuboost._layout.runs import places_in_runs, starts_of
 from gpuboost._layout.scan import HAAR_STUMPS, HAAR_TREES, LBP_TREES, PIXELS, SQUARES, TILTED, Stages
 

@@ -11,8 +11,8 @@ from xml.etree.ElementTree import Element, ParseError, SubElement, indent, tostr
 import numpy as np
 from defusedxml.ElementTree import parse
 
+from gpuboost._errors import require
 from gpuboost._images.cascade import Cascade
-from gpuboost._inputs.reporting import require
 from gpuboost._layout.runs import starts_of
 
 _MOST_BYTES = 1 << 26  # OpenCV's largest has 3 MB

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost._errors import warn_caller
 from gpuboost._inputs.columns import Column, to_numbers
-from gpuboost._inputs.reporting import warn_caller
 from gpuboost._inputs.schema import Category, Schema
 from gpuboost._inputs.spelling import meaning, means_a_number, places_by_meaning
 from gpuboost._limits import MAX_CATEGORIES

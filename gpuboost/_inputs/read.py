@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from gpuboost._errors import warn_caller
 from gpuboost._inputs.categories import encode
 from gpuboost._inputs.columns import Column, to_numbers
-from gpuboost._inputs.reporting import warn_caller
 from gpuboost._inputs.schema import Schema
 from gpuboost._inputs.sources import Source, array_source, frame_source, open_frame
 from gpuboost._inputs.spelling import means_a_number

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost._inputs.reporting import warn_caller
+from gpuboost._errors import warn_caller
 from gpuboost._inputs.schema import Category
 
 _NUMBER = r"[-+]?(?:\d{1,99}(?:\.\d*)?|\.\d+)(?:e[-+]?\d\d?)?"

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from gpuboost._arrays import Array, on_device_of, to_host
+from gpuboost._errors import warn_caller
 from gpuboost._inputs.columns import Column, column_from_array, to_numbers
-from gpuboost._inputs.reporting import warn_caller
 from gpuboost._inputs.sources import open_frame
 from gpuboost._inputs.tensors import as_array, is_on_gpu
 from gpuboost._limits import MAX_CLASSES

@@ -9,10 +9,10 @@ import numpy as np
 from gpuboost._boosting.weighting import WEIGHTINGS
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model
+from gpuboost._errors import require
 from gpuboost._images.table import HaarReader
 from gpuboost._images.window import Window
 from gpuboost._inputs.columns import TEMPORAL_KINDS
-from gpuboost._inputs.reporting import require
 from gpuboost._inputs.schema import Category, Schema
 from gpuboost._limits import MAX_CATEGORIES, MAX_CLASSES
 from gpuboost._saving.absent import RULE_FACTS

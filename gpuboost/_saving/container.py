@@ -11,7 +11,7 @@ from os import fsync
 from pathlib import Path
 from typing import Any
 
-from gpuboost._inputs.reporting import require
+from gpuboost._errors import require
 from gpuboost._saving.state import FORMAT_VERSION, check_version
 from gpuboost._saving.values import Decoder, encode
 

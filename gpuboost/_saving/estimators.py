@@ -9,7 +9,7 @@ from typing import Any
 
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from gpuboost._inputs.reporting import require
+from gpuboost._errors import require
 from gpuboost._saving.container import pack, read_sections, unpack, write_atomically
 from gpuboost._saving.state import model_from, state_of
 

@@ -9,13 +9,14 @@ from gpuboost._boosting.regression import R2
 from gpuboost._ensemble.foreign import Estimators, ForeignReader, OnePerClass
 from gpuboost._ensemble.forest import Forest
 from gpuboost._ensemble.model import Model, StopReason
+from gpuboost._ensemble.rough_probabilities import with_rough_probabilities
 from gpuboost._images.table import HaarReader
 from gpuboost._images.window import Window
 from gpuboost._inputs.read import Reader
 from gpuboost._inputs.schema import Schema
 from gpuboost._saving.absent import RULE_FACTS, AbsentCode
 from gpuboost._saving.checks import TREE_DTYPES, check_model, check_settings
-from gpuboost._saving.migration import upgraded, with_rough_probabilities
+from gpuboost._saving.migration import upgraded
 from gpuboost.rules import BUILT_IN, rule_for
 
 FORMAT_VERSION = 2

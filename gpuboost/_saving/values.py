@@ -17,7 +17,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from gpuboost._boosting.classification import ClassRule, name_of
-from gpuboost._inputs.reporting import require
+from gpuboost._errors import require
 from gpuboost._saving.absent import AbsentCode
 
 _DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f(2|4|8|16)|[US][1-9]\d*|[Mm]8(\[\w+\])?)")

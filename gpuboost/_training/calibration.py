@@ -186,9 +186,8 @@ def _match_labels(
     That is the doubt, or as much more as keeps the rare classes from being overrated.
     """
     logs, prior, behind = model.log_prior.astype(np.float32), np.exp(model.log_prior), sketch.behind()
-    differences = logs[:, None, None] - logs[top_class(sketch.votes.reshape(len(logs), -1).T)].reshape(
-        behind.shape[1:]
-    )
+    winners = top_class(sketch.votes.reshape(len(logs), -1).T).reshape(behind.shape[1:])
+    differences = logs[:, None, None] - logs[winners]
     rarity = np.maximum(_RARE / len(prior) - prior - 1e-9, 0)
     sharpness, weight, stages = np.empty(len(doubt)), doubt.copy(), np.arange(len(doubt))
     while len(stages):

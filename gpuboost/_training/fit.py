@@ -16,7 +16,7 @@ from gpuboost._boosting.check import check_histogram
 from gpuboost._boosting.parameters import TreeParameters
 from gpuboost._boosting.weighting import NO_WEIGHT
 from gpuboost._ensemble.model import Model, StopReason
-from gpuboost._errors import is_gpu_failure, is_out_of_memory
+from gpuboost._errors import is_gpu_failure, is_out_of_memory, warn_caller
 from gpuboost._training.calibration import calibrated, continued
 from gpuboost._training.diagnosis import BoostingWarning, collapse, divergence, first_failure
 from gpuboost._training.drawing import can_fit_every_row, may_draw, with_draws
@@ -94,7 +94,7 @@ def fit_model(
             if is_out_of_memory(error)
             else "failed, so the fit runs"
         )
-        warnings.warn(f"The GPU {what} on the CPU: {error}", stacklevel=4)
+        warn_caller(f"The GPU {what} on the CPU: {error}")
         if not is_out_of_memory(error):
             finished.clear()
     # Out here the error is gone, and with it the GPU's buffers.
@@ -166,7 +166,7 @@ def _run(job: Job, finished: list[Model], watchers: Sequence[Callable[[Job], Wat
         if not len(model):
             raise ValueError(first_failure(job.learner, model.rule))
         if trouble := divergence(model, job.train) or collapse(model, size.n_rows):
-            warnings.warn(trouble, BoostingWarning, stacklevel=6)
+            warn_caller(trouble, BoostingWarning)
     return replace(_finish(job, model, validation), scores_on="cpu")
 
 

@@ -127,10 +127,8 @@ class Booster:
         leaf_start = starts_of(np.array([len(part) for part in counts]))
         rows = np.concatenate(counts).sum(axis=1)
         cover, votes = rows / rows[: leaf_start[1]].sum(), np.concatenate(outputs)
-        progress, spread = (
-            -np.log(np.maximum(normaliser, TINY)),
-            np.maximum.reduceat(self.rule.leads(votes), leaf_start[:-1]),
-        )
+        progress = -np.log(np.maximum(normaliser, TINY))
+        spread = np.maximum.reduceat(self.rule.leads(votes), leaf_start[:-1])
         if error[-1] == 0 or normaliser[-1] == 0:
             progress[-1] = min(progress[-1], _PERFECT_PROGRESS)
         if error[-1] == 0:

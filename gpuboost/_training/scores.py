@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from gpuboost._arrays import to_host
 from gpuboost._boosting.classification import top_class
 from gpuboost._ensemble.model import Model
+from gpuboost._errors import warn_caller
 from gpuboost._inputs.targets import (
     check_label_type,
     check_some_weight,
@@ -61,7 +61,7 @@ def scores(model: Model, tallies: Sequence[Tally]) -> Iterator[float]:
     if model.classes is not None:
         return (right / total for right in sums)
     if sum(counts) < 2:
-        warnings.warn("R^2 is not defined for one row.", UndefinedMetricWarning, stacklevel=4)
+        warn_caller("R^2 is not defined for one row.", UndefinedMetricWarning)
         return (np.nan for _ in sums)
     offsets = np.subtract(means, means[np.argmax(weights)])  # exactly 0 for a constant target
     spread = float(sum(spreads) + np.dot(weights, (offsets - np.average(offsets, weights=weights)) ** 2))

@@ -46,22 +46,12 @@ def make_binner(samples: Sequence[Sample], plan: RowPlan, backend: Backend) -> B
     _check_memory(
         backend, plan.rule, sum(each.n_entries + each.n_rows * (12 + 8 * n_lanes) for each in samples)
     )
-    weight = (
-        None
-        if samples[0].weight is None
-        else _joined(samples, lambda each: each.weight) / plan.largest_weight
-    )
-    kept = (
-        None
-        if all(each.kept is None for each in samples)
-        else _joined(samples, lambda each: each.row_weights > 0)
-    )
-    labels, emphasis = plan.rule.labels_and_emphasis(_joined(samples, lambda each: each.target), kept)
-    weight = (
-        emphasis
-        if weight is None
-        else np.maximum(weight, LEAST_WEIGHT) * (1 if emphasis is None else emphasis)
-    )
+    keeps_all = all(each.kept is None for each in samples)
+    kept = None if keeps_all else _joined(samples, lambda each: each.row_weights > 0)
+    labels, weight = plan.rule.labels_and_emphasis(_joined(samples, lambda each: each.target), kept)
+    if samples[0].weight is not None:
+        given = np.maximum(_joined(samples, lambda each: each.weight) / plan.largest_weight, LEAST_WEIGHT)
+        weight = given if weight is None else given * weight
     order = RowOrder.of(backend, labels, plan.rule.n_labels, kept)
     return Binner(backend, plan.bins, [each.table for each in samples], order, labels, weight)
 
@@ -69,12 +59,8 @@ def make_binner(samples: Sequence[Sample], plan: RowPlan, backend: Backend) -> B
 def store_rows(
     samples: Sequence[Sample], plan: RowPlan, binner: Binner, bins: Bins, codes: DenseCodes | SparseCodes
 ) -> Rows:
-    rule, channel_of, order, xp = (
-        plan.rule,
-        plan.rule.channel_of,
-        binner.order,
-        namespace_of(binner.order.position),
-    )
+    rule, order = plan.rule, binner.order
+    channel_of, xp = rule.channel_of, namespace_of(order.position)
 
     def stored(values_of: Callable[[Sample], Array]) -> Array:
         return order.stored(_joined(samples, values_of))

@@ -29,10 +29,8 @@ class TreeLearner(TreeGrower):
         rows: Rows,
         n_observations: float,
     ) -> None:
-        criterion, self._one_class_per_leaf = (
-            start.rule.criterion(tree.criterion, tree.max_depth),
-            start.rule.one_class_per_leaf,
-        )
+        self._one_class_per_leaf = start.rule.one_class_per_leaf
+        criterion = start.rule.criterion(tree.criterion, tree.max_depth)
         search = SplitSearch(
             backend, bins, criterion, tree.min_samples_leaf, tree.min_weight_fraction_leaf, n_observations
         )
@@ -48,9 +46,8 @@ class TreeLearner(TreeGrower):
         if self.settings.n_drawn_rows:
             # Rows that were not drawn may have missing values where the drawn ones had none. They went right.
             for splits in (level.splits for tree in records for level in tree.levels):
-                splits[(splits[:, 3] == MISSING_UNSEEN) & (self.bins.has_missing[splits[:, 0]] > 0), 3] = (
-                    MISSING_RIGHT
-                )
+                may_be_missing = self.bins.has_missing[splits[:, 0]] > 0
+                splits[(splits[:, 3] == MISSING_UNSEEN) & may_be_missing, 3] = MISSING_RIGHT
         leaves = leaf_start, outputs, cover
         return _assemble(records, *leaves, self.bins, self.search.criterion, self._one_class_per_leaf)
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-import warnings
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 
-from gpuboost._errors import DeviceError, is_out_of_memory
+from gpuboost._errors import DeviceError, is_out_of_memory, warn_caller
 from gpuboost.backends.portable import Backend
 
 _CUDA_12 = 'replace CuPy: `pip uninstall cupy-cuda13x`, then `pip install "cupy-cuda12x[ctk]"`'
@@ -55,7 +54,7 @@ def _probe() -> bool:
     try:
         cuda_backend("cuda")
     except DeviceError as error:
-        warnings.warn(f"A GPU is present but unusable, so gpuboost runs on the CPU: {error}", stacklevel=2)
+        warn_caller(f"A GPU is present but unusable, so gpuboost runs on the CPU: {error}")
         return False
     return True
 

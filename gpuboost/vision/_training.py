@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost._errors import require, warn_caller
 from gpuboost._images.cascade import ARRAYS, Cascade
-from gpuboost._inputs.reporting import require, warn_caller
 from gpuboost._layout.scan import LEAST_DEVIATION
 from gpuboost.vision._samples import Miner, jittered
 from gpuboost.vision._stages import StageTrainer, with_contrast

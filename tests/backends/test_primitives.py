@@ -211,3 +211,20 @@ def test_threads_nest_and_pass_on_errors():
     assert_array_equal(map_on_threads(products, range(9), 3), np.outer(range(9), range(4)))
     with pytest.raises(ZeroDivisionError):
         map_on_threads(lambda i: 1 / (i - 5), range(9), 3)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+@pytest.mark.parametrize("n_rare", [0, 3000])  # with so many rare values, the hash tables overflow
+def test_recurring_values_are_weighed_exactly(dtype, n_rare):
+    rng = np.random.default_rng(0)
+    block = (rng.poisson([0.1, 3, 40] * 12, (12_000, 36)) - 2).astype(dtype)
+    if dtype != np.uint8:
+        block[:n_rare, 34] = rng.normal(size=n_rare)
+        block[::5, 1:4] = np.nan, -0.0, -np.inf
+    rows, columns = np.flatnonzero(rng.random(len(block)) < 0.8), np.arange(1, 35)
+    mass = rng.integers(0, 2**40, len(rows))
+    found = CpuBackend().distinct_values(block, rows, columns, mass)
+    for place, values in enumerate(block[rows][:, columns].T):
+        own, distinct = slice(*found.starts[place : place + 2]), np.unique(values[values == values])
+        assert found.values[own].tolist() == distinct.tolist()
+        assert found.mass[own].tolist() == [mass[values == value].sum() for value in distinct]

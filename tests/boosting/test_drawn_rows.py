@@ -63,7 +63,7 @@ def test_the_draw_is_by_weight_and_unbiased(use_backend, monkeypatch):
 
     def draw_often(draws):
         for _ in range(3000):
-            draws._tree += 1
+            draws._key += 1
             found = histogram(draws)
             is_drawn, weights = draws.weights.rows.drawn
             seen.append(is_drawn * weights[0] * draws.scale[0])

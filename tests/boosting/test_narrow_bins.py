@@ -6,7 +6,7 @@ from cuda_cases import assert_same_model
 from sklearn.base import clone
 
 from gpuboost import AdaBoostClassifier, AdaBoostRegressor
-from gpuboost._boosting import batches
+from gpuboost._boosting import batches, siblings
 from gpuboost.backends.cpu.rows import CpuRows
 
 SETTINGS = {
@@ -56,6 +56,36 @@ def test_narrow_bins_change_no_split(use_backend, widths, algorithm, name):
     use_backend("numba")
     assert_same_model(model.fit(X, y, weight), expected)
     assert widths
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize(
+    ("algorithm", "backend_name"), [("SAMME", "numba"), ("GENTLE", "numba"), ("R2", "numpy")]
+)
+def test_subtracting_from_a_parent_changes_no_split(use_backend, monkeypatch, algorithm, backend_name, name):
+    X, signal = awkward_table(np.random.default_rng(len(name)), 2500)
+    model = AdaBoostRegressor() if algorithm == "R2" else AdaBoostClassifier(algorithm=algorithm)
+    model.set_params(n_estimators=2, max_depth=7, random_state=0, **SETTINGS[name])
+    y = signal if algorithm == "R2" else np.digitize(signal, [0.5, 2])
+    use_backend(backend_name)
+    monkeypatch.setattr(siblings, "_ADDITIONS_PER_PLANE", 1 << 40)
+    expected = clone(model).fit(X, y)
+    monkeypatch.setattr(siblings.Siblings, "_cost", lambda self, n_planes: n_planes)
+    assert_same_model(model.fit(X, y), expected)
+
+
+def test_best_first_adds_up_the_smaller_halves_only(use_backend, monkeypatch):
+    X, signal = awkward_table(np.random.default_rng(0), 40_000)
+    shares, histogram = [], CpuRows.histogram
+
+    def noting(rows, plane_of, n_planes):
+        shares.append(plane_of is not None and (plane_of[rows.leaf] >= 0).any(axis=1).mean())
+        return histogram(rows, plane_of, n_planes)
+
+    monkeypatch.setattr(CpuRows, "histogram", noting)
+    use_backend("numba")
+    AdaBoostRegressor(n_estimators=1, max_depth=None, max_leaf_nodes=8, max_bins=16).fit(X, signal)
+    assert 0 < max(shares) <= 0.5
 
 
 def test_the_cells_of_an_exact_deep_tree_follow_its_rows(use_backend, monkeypatch):

@@ -48,6 +48,7 @@ def test_the_default_separates_ten_clusters_on_a_line():
 def test_scikit_learns_classifier(backend, n_classes, depth, criterion, learning_rate):
     X, y = problem("SAMME", n_rows=500, n_classes=n_classes)
     X, weight = X.astype(np.float32).astype(np.float64), np.random.default_rng(1).uniform(0.5, 2, len(y))
+    weight /= np.bincount(y, weight)[y]  # no round learns a prior, so its whole gain is the features'
     settings = {"n_estimators": 12, "learning_rate": learning_rate, "random_state": 0}
     tree = DecisionTreeClassifier(max_depth=depth, criterion=criterion)
     theirs = sklearn.ensemble.AdaBoostClassifier(tree, **settings).fit(X, y, weight)

@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -21,6 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 from test_control import StopAfter, raise_in_round
 
 from gpuboost import AdaBoostClassifier, rules
+from gpuboost._errors import warn_caller
 from gpuboost._training import fit
 from gpuboost.export import from_sklearn
 
@@ -242,7 +242,7 @@ def test_a_warm_start_on_other_rows_keeps_the_earlier_probabilities(use_backend,
 
 def test_the_pilot_repeats_no_warning():
     def weighting(xp, margins):
-        warnings.warn(f"{len(margins)} margins", stacklevel=1)
+        warn_caller(f"{len(margins)} margins")
         return xp.exp(-margins)
 
     X, y, *_ = noisy(200, 2)
@@ -324,6 +324,18 @@ def test_importances_go_to_the_signal(use_backend, algorithm, n_classes):
     model = booster(algorithm, n_estimators=200, max_depth=1).fit(*planted(n_classes))
     assert model.feature_importances_[0] > 0.8
     assert model.truncate(min(50, len(model))).feature_importances_[0] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "shares"),
+    [("MH", [1] * 20), ("GENTLE", [1] * 20), ("SAMME.R", [19, 1]), ("GENTLE", [19, 1]), ("MH", [30, 2, 1])],
+)
+def test_no_feature_gets_credit_for_the_prior(algorithm, shares):
+    rng = np.random.default_rng(0)
+    y = rng.choice(len(shares), 6000, p=np.divide(shares, sum(shares)))
+    X = rng.normal(size=(len(y), 5)) + y[:, None] / y.max() * 1.5  # five features of equal use
+    importances = AdaBoostClassifier(algorithm=algorithm, n_estimators=30).fit(X, y).feature_importances_
+    assert importances.max() < 0.45
 
 
 @pytest.mark.parametrize("estimator", [None, DecisionTreeClassifier(max_depth=1, min_samples_split=4)])

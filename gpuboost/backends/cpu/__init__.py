@@ -11,7 +11,8 @@ import numpy as np
 from gpuboost._arrays import Array
 from gpuboost._layout.bins import Bins
 from gpuboost._layout.codes import CodedTrees, DenseCodes, RowData
-from gpuboost._layout.distinct import Survey
+from gpuboost._layout.distinct import Distinct, Survey
+from gpuboost._layout.runs import starts_of
 from gpuboost._layout.scan import Hits, Stages, Strips
 from gpuboost.backends.base import Result, Rows
 from gpuboost.backends.cpu import binning, predict
@@ -23,6 +24,7 @@ from gpuboost.backends.threads import count_threads, map_on_threads
 
 _PANEL_WIDTH = 32
 _CELLS_PER_TASK = 1 << 18
+_SLOT_BITS, _LEAST_HASHED_ROWS, _PROBED_ROWS = 11, 8192, 256
 _NO_POSITION = np.empty(0, np.int32)
 _TILE = (binning.TILE_COLUMNS, binning.TILE_ROWS + 8)  # padded against cache aliasing
 
@@ -87,6 +89,22 @@ class CpuBackend(Backend):
         self.map(collect, range(0, n_columns, width))
         return Survey(counts, values, has_missing)
 
+    def distinct_values(
+        self, block: Array, rows: np.ndarray, columns: np.ndarray, mass: np.ndarray
+    ) -> Distinct:
+        """Where values recur, as counts and pixels do, hashing them is ten times as fast as sorting."""
+        if len(rows) >= _LEAST_HASHED_ROWS:
+            some = np.sort(block[rows[:: len(rows) // _PROBED_ROWS, None], columns], axis=0)
+            if np.mean(some[1:] == some[:-1], axis=0).min() > 0.1:
+                slots, tile = np.full((len(columns), 1 << _SLOT_BITS), binning.EMPTY_SLOT), np.empty(_TILE)
+                sums = np.zeros((len(columns), slots.shape[1] + 1), np.int64)
+                tables = 64 - _SLOT_BITS, slots, sums
+                if binning.weigh_values(block, rows, columns, mass, *tables, tile, tile.view(np.uint64)):
+                    column, slot = np.nonzero(slots != binning.EMPTY_SLOT)
+                    order = np.lexsort((values := slots[column, slot].view(np.float64), column))
+                    return Distinct(starts_of(sums[:, -1]), values[order], sums[column, slot][order])
+        return super().distinct_values(block, rows, columns, mass)
+
     def sort_columns(
         self, block: Array, rows: Array, columns: np.ndarray, mass: Array
     ) -> tuple[Array, Array]:
@@ -95,11 +113,8 @@ class CpuBackend(Backend):
         values, index_mask = np.empty(keys.shape), (1 << len(rows).bit_length()) - 1
         binning.pack_columns(block, rows, columns, index_mask, tile, tile.view(np.int64), keys, values)
         keys.sort(axis=1)
-        ordered, ordered_mass, is_sorted = (
-            keys.view(np.float64),
-            np.empty_like(keys),
-            np.empty(len(keys), bool),
-        )
+        ordered, ordered_mass = keys.view(np.float64), np.empty_like(keys)
+        is_sorted = np.empty(len(keys), bool)
         binning.unpack_columns(keys, index_mask, values, mass, ordered, ordered_mass, is_sorted)
         for column in np.flatnonzero(~is_sorted):  # it has values that differ only in the bits of the index
             order = np.argsort(ordered[column], kind="stable")

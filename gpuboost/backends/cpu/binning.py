@@ -33,20 +33,50 @@ def _load(block: Array, rows: Array, count: int, columns: Array, tile: Array) ->
 
 
 @helper
+def _slot_of(key: int, slots: Array, shift: int) -> int:
+    """Return the slot of an open hash table that holds `key`, or the empty one that is to."""
+    slot = ((key ^ (key >> uint64(31))) * uint64(0x9E3779B97F4A7C15)) >> uint64(shift)
+    while slots[slot] != key and slots[slot] != EMPTY_SLOT:
+        slot = (slot + uint64(1)) & uint64(len(slots) - 1)
+    return slot
+
+
+@helper
 def _collect(values: Array, bits: Array, slots: Array, shift: int, n_found: int, most: int) -> int:
-    """Insert values in an open hash table, until it holds more than `most`."""
-    mask = uint64(len(slots) - 1)
+    """Insert values in a hash table, until it holds more than `most`."""
     for i in range(len(values)):
-        key = bits[i]
-        slot = ((key ^ (key >> uint64(31))) * uint64(0x9E3779B97F4A7C15)) >> uint64(shift)
-        if slots[slot] != key and values[i] == values[i]:
-            while slots[slot] != key and slots[slot] != EMPTY_SLOT:
-                slot = (slot + uint64(1)) & mask
-            n_found += slots[slot] == EMPTY_SLOT
-            slots[slot] = key
+        slot = _slot_of(bits[i], slots, shift)
+        if slots[slot] == EMPTY_SLOT and values[i] == values[i]:
+            slots[slot] = bits[i]
+            n_found += 1
             if n_found > most:
                 break
     return n_found
+
+
+@kernel
+def weigh_values(
+    block: Array, rows: Array, columns: Array, mass: Array, shift: int, slots: Array, sums: Array,
+    tile: Array, bits: Array,
+) -> bool:  # fmt: skip
+    """Add the rows' `mass` to the slots of their values. Return whether the tables stayed sparse enough."""
+    for group in range(0, len(columns), TILE_COLUMNS):
+        group_columns = columns[group : group + TILE_COLUMNS]
+        for top in range(0, len(rows), TILE_ROWS):
+            count = min(TILE_ROWS, len(rows) - top)
+            _load(block, rows[top:], count, group_columns, tile)
+            for j in range(len(group_columns)):
+                own_slots, own_sums = slots[group + j], sums[group + j]  # the last sum counts the values
+                for i in range(count):
+                    if tile[j, i] == tile[j, i]:
+                        slot = _slot_of(bits[j, i], own_slots, shift)
+                        if own_slots[slot] == EMPTY_SLOT:
+                            own_slots[slot] = bits[j, i]
+                            own_sums[-1] += 1
+                        own_sums[slot] += mass[uint64(top + i)]
+                if 2 * own_sums[-1] > len(own_slots):
+                    return False
+    return True
 
 
 @kernel

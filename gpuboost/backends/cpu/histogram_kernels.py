@@ -95,11 +95,8 @@ def _add_pairs(codes: Array, offsets: Array, entries: Array, count: int, sums: A
     places[count], units[count] = places[max(count - 1, 0)], 0  # another plane may be another thread's
     for e in range(0, count, 2):
         row, plane, value = _row_of_panel(codes, rows, e), sums[uint64(places[e]) :], units[e]
-        row_2, plane_2, value_2 = (
-            _row_of_panel(codes, rows, e + 1),
-            sums[uint64(places[e + 1]) :],
-            units[e + 1],
-        )
+        row_2, plane_2 = _row_of_panel(codes, rows, e + 1), sums[uint64(places[e + 1]) :]
+        value_2 = units[e + 1]
         for j in range(len(offsets)):
             cell, cell_2 = uint64(offsets[j] + row[j]), uint64(offsets[j] + row_2[j])
             plane[cell] += value
@@ -149,11 +146,8 @@ def add_by_lane(
                 if len(list_start):
                     starts = list_start[part * n_rows :]
                     for e in range(count):
-                        listed, plane, value = (
-                            _row_of_lists(starts, cells, rows, e),
-                            sums[uint64(places[e]) :],
-                            units[e],
-                        )
+                        listed = _row_of_lists(starts, cells, rows, e)
+                        plane, value = sums[uint64(places[e]) :], units[e]
                         for j in range(len(listed)):
                             plane[listed[j]] += value
                 else:
@@ -269,11 +263,8 @@ def add_by_leaf(runs: Array, channel_of: Array, leaf: Array, weights: Array, sum
     for run in range(len(runs)):
         label, start, stop = runs[run, 0], runs[run, 1], runs[run, 2]
         for lane in range(len(channel_of)):
-            own, lane_weights, run_leaf = (
-                sums[channel_of[lane, label]],
-                weights[lane, start:stop],
-                leaf[start:stop],
-            )
+            own, lane_weights = sums[channel_of[lane, label]], weights[lane, start:stop]
+            run_leaf = leaf[start:stop]
             for i in range(stop - start):
                 own[uint64(run_leaf[i] if len(own) > 1 else 0)] += units_of(lane_weights[i])
 
@@ -286,11 +277,8 @@ def multiply(
     for run in range(len(runs)):
         label, start, stop = runs[run, 0], runs[run, 1], runs[run, 2]
         for lane in range(len(channel_of)):
-            channel, lane_weights, run_leaf = (
-                channel_of[lane, label],
-                weights[lane, start:stop],
-                leaf[start:stop],
-            )
+            channel, lane_weights = channel_of[lane, label], weights[lane, start:stop]
+            run_leaf = leaf[start:stop]
             for i in range(stop - start):
                 lane_weights[i] = multiplied(lane_weights[i], factors[uint64(run_leaf[i]), uint64(channel)])
         squares[run] = _sum_of_squares(weights, start, stop, channel_of[:, label], scale, row_weights)

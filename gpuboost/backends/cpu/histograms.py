@@ -82,10 +82,8 @@ class Accumulator:
 
         def work(thread: int, task: _Task) -> None:
             runs, entries = self.runs[task.runs].copy(), self._entries[thread]
-            job, own_squares = (
-                (runs, *task.parts, task.is_writer, *self._codes, *self._rows),
-                np.zeros(len(runs)),
-            )
+            job = runs, *task.parts, task.is_writer, *self._codes, *self._rows
+            own_squares = np.zeros(len(runs))
             is_chosen, skipped = np.empty(len(plane_of) + len(factors), np.uint8), self._none_skipped
             if vectors is not None:
                 skipped, sums = self._common, task.lane_sums.reshape(len(lane_sums), -1)

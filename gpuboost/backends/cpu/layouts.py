@@ -52,10 +52,8 @@ def list_unusual_codes(panels: np.ndarray, bins: Bins, n_threads: int) -> Sparse
 
     def fill(cells: np.ndarray) -> None:
         def fill_rows(first: int) -> None:
-            rows, scratch = (
-                (first, min(first + 1024, n_rows)),
-                np.empty(panels_per_part * width + 1, np.uint32),
-            )
+            rows = first, min(first + 1024, n_rows)
+            scratch = np.empty(panels_per_part * width + 1, np.uint32)
             kernels.list_cells(panels, usual, bins.cell_start, panels_per_part, *rows, starts, cells, scratch)
 
         map_on_threads(fill_rows, range(0, n_rows, 1024), n_threads)

@@ -128,18 +128,8 @@ def leaf_columns(
     for top in range(0, codes.shape[1], TILE_ROWS):
         count = min(TILE_ROWS, codes.shape[1] - top)
         for tree in range(len(out)):
-            _descend(
-                codes,
-                top,
-                count,
-                tests,
-                sets,
-                tree_start[tree],
-                tree_start[tree + 1],
-                depth[tree],
-                small,
-                node,
-            )
+            root, end = tree_start[tree], tree_start[tree + 1]
+            _descend(codes, top, count, tests, sets, root, end, depth[tree], small, node)
             own = out[tree, top : top + count]
             for i in range(count):
                 own[i] = column[uint64(node[i])]
@@ -242,18 +232,8 @@ def tree_medians(
         count = min(ranks.shape[1], codes.shape[1] - top)
         for tree in range(n_trees):
             own = ranks[tree]
-            _descend(
-                codes,
-                top,
-                count,
-                tests,
-                sets,
-                tree_start[tree],
-                tree_start[tree + 1],
-                depth[tree],
-                small,
-                own,
-            )
+            root, end = tree_start[tree], tree_start[tree + 1]
+            _descend(codes, top, count, tests, sets, root, end, depth[tree], small, own)
             for i in range(count):
                 own[i] = rank_of[uint64(own[i])]
         for i in range(count):

@@ -50,11 +50,8 @@ def add_ranked(
                 histogram[planes[lane, start + i], 0] += units[lane, i]
         for slot in range(features.shape[1]):
             feature = features[node, slot]
-            panel, place, n_codes = (
-                panels[feature // width],
-                uint64(feature % width),
-                layout[feature, N_CODES],
-            )
+            panel, place = panels[feature // width], uint64(feature % width)
+            n_codes = layout[feature, N_CODES]
             cell = narrow[slot, FIRST_CELL] + narrow[slot, HAS_MISSING] - layout[feature, HAS_MISSING]
             for i in range(count):
                 column[i] = panel[uint64(own_rows[i]), place]

@@ -8,7 +8,8 @@ from gpuboost._arrays import Array
 from gpuboost._layout.bins import A_SET, FIRST_WORD
 from gpuboost.backends.cpu.jit import goes_left, helper, in_set, kernel
 
-_MOST_LEAVES_BY_PASSES = 16  # up to here, a vectorised pass for each leaf beats one scalar pass
+# Up to here, a vectorised pass for each split beats one scalar pass.
+_MOST_SPLITS_BY_PASSES, _MOST_COUNTED_BY_PASSES = 8, 16
 
 
 @helper
@@ -83,12 +84,12 @@ def route(
     counts: Array,
     scratch: Array,
 ) -> None:
-    """Apply `splits[slot_of[leaf]]` to runs (label, start, stop), and add the rows to `counts`.
+    """Apply `splits[slot_of[leaf]]` to runs (label, start, stop); count at least the new leaves.
 
     Codes are sparse if there are no `panels`. `columns` is their transposed copy, if any.
     """
     n_leaves, width, is_dense = len(slot_of), panels.shape[2], panels.shape[1] > 0
-    by_passes = n_leaves <= (_MOST_LEAVES_BY_PASSES // 2 if len(columns) else 2 if is_dense else 1)
+    by_passes = len(splits) <= (_MOST_SPLITS_BY_PASSES if len(columns) else 2 if is_dense else 1)
     for run in range(len(runs)):
         label, start, stop = runs[run, 0], runs[run, 1], runs[run, 2]
         run_leaf = leaf[start:stop]
@@ -125,8 +126,8 @@ def route(
                 if split[2] == A_SET:
                     stays = _in_set(value, split)
                 run_leaf[i] += (n_leaves + slot - run_leaf[i]) * (not stays)
-        if len(counts) <= _MOST_LEAVES_BY_PASSES and not len(multiplicity):
-            for k in range(len(counts)):
+        if len(splits) <= _MOST_COUNTED_BY_PASSES and not len(multiplicity):
+            for k in range(n_leaves, len(counts)):
                 count, this = int32(0), int32(k)
                 for i in range(stop - start):
                     count = int32(count + (run_leaf[i] == this))

@@ -37,6 +37,8 @@ class CpuRows(LocalRows):
         columns = copy_columns(panels, self._n_threads)
         multiplicity = np.empty(0, np.int64) if self.multiplicity is None else self.multiplicity
         self._route_arguments = panels, columns, *lists, bins.cell_start, self.leaf, multiplicity
+        reached = self.label_start if self.multiplicity is None else starts_of(multiplicity)[self.label_start]
+        self._root_counts = self._counts = np.diff(reached)[None, :]
         n_routers = max(
             1, min(n_threads, (1 if len(columns) else 4) * self.n_rows // _ROUTED_ROWS_PER_THREAD)
         )
@@ -59,7 +61,11 @@ class CpuRows(LocalRows):
             return counts
 
         first, *others = map_on_threads(route, self._routed_runs, len(self._routed_runs))
-        return sum(others, first)
+        before = self._counts if n_leaves > 1 else self._root_counts
+        counts = self._counts = sum(others, first)
+        counts[:n_leaves] = before
+        counts[slice(n_leaves) if parents is None else parents] -= counts[n_leaves:]
+        return counts
 
     def histogram(self, plane_of: Array | None, n_planes: int) -> Array:
         if plane_of is None:
@@ -73,6 +79,8 @@ class CpuRows(LocalRows):
 
     def leaf_sizes(self, n_leaves: int) -> np.ndarray:
         """Return how many rows each leaf adds to a histogram."""
+        if self.drawn is None and self.multiplicity is None:
+            return self._counts.sum(axis=1)
         return np.bincount(self._added_leaves(), minlength=n_leaves)
 
     def ranked_histogram(
@@ -116,16 +124,8 @@ class CpuRows(LocalRows):
 
             def multiply(own: slice) -> None:
                 scratch = np.empty(self._accumulator.run_rows)
-                kernels.multiply(
-                    self._runs[own],
-                    self.channel_of,
-                    self.leaf,
-                    self.weights,
-                    factors,
-                    scale,
-                    squares[own],
-                    scratch,
-                )
+                rows = self._runs[own], self.channel_of, self.leaf, self.weights
+                kernels.multiply(*rows, factors, scale, squares[own], scratch)
 
             map_on_threads(multiply, self._run_shares, len(self._run_shares))
             return squares.sum()
@@ -142,9 +142,8 @@ class CpuRows(LocalRows):
     def draw(self, is_drawn: Callable[..., Array], weights_of: Callable[..., Array], *arguments: Any) -> None:
         def of_block(xp: Any, block: Block) -> tuple[np.ndarray, np.ndarray]:
             places = np.flatnonzero(is_drawn(xp, block, *arguments))
-            return places, weights_of(
-                xp, block._replace(weights=block.weights.take(places, axis=1)), *arguments
-            )
+            drawn = block._replace(weights=block.weights.take(places, axis=1))
+            return places, weights_of(xp, drawn, *arguments)
 
         places, weights = zip(*self.map(of_block), strict=True)
         rows = np.concatenate([own + rows.start for own, rows in zip(places, self._block_rows, strict=True)])

@@ -66,10 +66,8 @@ class CpuCells(Cells):
 def _running_sums(plane: Array, unit: float, layout: Array, first: int, last: int, left: Array) -> None:
     at = uint64(0)
     for feature in range(first, last):
-        cell, count = (
-            uint64(layout[feature, FIRST_CELL]),
-            layout[feature + 1, FIRST_CANDIDATE] - layout[feature, FIRST_CANDIDATE],
-        )
+        cell = uint64(layout[feature, FIRST_CELL])
+        count = layout[feature + 1, FIRST_CANDIDATE] - layout[feature, FIRST_CANDIDATE]
         has_missing, reached = layout[feature, HAS_MISSING], 0
         if has_missing:
             for k in range(count):
@@ -95,11 +93,8 @@ def _scores_kernel(*formulas: Callable) -> Callable[..., None]:
         left: Array, out: Array,
     ) -> None:  # fmt: skip
         least_weight, least_rows, unusable = limits
-        n_channels, left_weight, needs_weight = (
-            planes.shape[1],
-            left[-1],
-            least_weight >= 0 or pairs[0, 1] < 0,
-        )
+        n_channels, left_weight = planes.shape[1], left[-1]
+        needs_weight = least_weight >= 0 or pairs[0, 1] < 0
         for node in range(len(planes)):
             start, weight = first, 0.0
             for channel in range(n_weighing):
@@ -126,10 +121,8 @@ def _scores_kernel(*formulas: Callable) -> Callable[..., None]:
                         left_weight[j] = own[j] + (left_weight[j] if channel else 0.0)
                 for k in range(len(pairs)):
                     a, b = left[pairs[k, 0]], left[pairs[k, 1]]
-                    total_a, total_b = (
-                        total[node, pairs[k, 0]],
-                        total[node, pairs[k, 1]] if pairs[k, 1] >= 0 else weight,
-                    )
+                    total_a = total[node, pairs[k, 0]]
+                    total_b = total[node, pairs[k, 1]] if pairs[k, 1] >= 0 else weight
                     for j in range(len(score)):
                         score[j] = term(np, a[j], b[j], total_a, total_b) + (score[j] if k else 0.0)
                 for j in range(len(score) if needs_weight else 0):

@@ -6,7 +6,6 @@ device. So the host launches many rounds, and then reads them all at once.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable
 from itertools import repeat
 from typing import Any
@@ -16,7 +15,7 @@ import numpy as np
 from cupyx import jit
 
 from gpuboost._arrays import Array, map_arrays, to_host
-from gpuboost._errors import is_out_of_memory
+from gpuboost._errors import is_out_of_memory, warn_caller
 from gpuboost.backends.base import Steps
 from gpuboost.backends.cuda.jit import absent, device_rawkernel, int64, launch_blocks, rawkernel, xp
 
@@ -102,9 +101,7 @@ class GraphSteps(Steps):
         except Exception as error:
             memory.clear()
             if not is_out_of_memory(error):
-                warnings.warn(
-                    f"A round could not be recorded as a CUDA graph, so it is slower: {error}", stacklevel=2
-                )
+                warn_caller(f"A round could not be recorded as a CUDA graph, so it is slower: {error}")
 
 
 def _unpacked(names: Any, records: np.ndarray) -> Iterable[Any]:

@@ -39,17 +39,8 @@ class CudaPrediction(Gpu):
 
     def add_trees(self, codes: Array, trees: CodedTrees, first: int, last: int, out: Array) -> None:
         n_groups = max(1, min(_BUSY_THREADS // max(out.shape[1], 1), last - first))
-        launch(
-            add_trees,
-            n_groups * out.shape[1],
-            codes,
-            *trees,
-            first,
-            last,
-            n_groups,
-            out,
-            absent(xp.float64, 3),
-        )
+        no_stages = absent(xp.float64, 3)
+        launch(add_trees, n_groups * out.shape[1], codes, *trees, first, last, n_groups, out, no_stages)
 
     def add_stages(self, codes: Array, trees: CodedTrees, first: int, last: int, out: Array) -> Array:
         stages = xp.empty((out.shape[0], last - first, out.shape[1]), dtype=xp.float64)

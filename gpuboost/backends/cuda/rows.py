@@ -88,10 +88,8 @@ class CudaRows(LocalRows):
 
     def reweight(self, factors: Array, scale: Array, histogram: Array | None) -> Array:
         starts = absent(xp.int64) if histogram is None else self._channel_start
-        sizes, squares = (
-            xp.zeros(len(starts), dtype=xp.int64),
-            xp.empty(self._n_blocks * LIST_THREADS // WARP),
-        )
+        sizes = xp.zeros(len(starts), dtype=xp.int64)
+        squares = xp.empty(self._n_blocks * LIST_THREADS // WARP)
         weights = absent(xp.bool), self.weights, absent(xp.int64, 2)
         self._list(*weights, factors, scale, starts=starts, sizes=sizes, squares=squares)
         if histogram is not None:
@@ -142,20 +140,15 @@ class CudaRows(LocalRows):
 
     def _add(self, starts: Array, sizes: Array, rows: Array, units: Array, histogram: Array) -> None:
         panels, row_start, cells, zero_cell, layout = self._codes
-        lists, length, sums = (
-            (starts, sizes, rows, units),
-            len(rows) or self.n_rows,
-            histogram.view(xp.uint64),
-        )
+        lists, length = (starts, sizes, rows, units), len(rows) or self.n_rows
+        sums = histogram.view(xp.uint64)
         if len(zero_cell):
             launch(add_sparse, length, row_start, cells, *lists, length, sums)
             launch(fill_zero_cells, len(histogram) * len(zero_cell), histogram, layout, zero_cell)
             return
         chunk = min(max(length * len(panels) // _ADD_TASKS, _LEAST_CHUNK), _MOST_CHUNK)
-        n_tasks, n_shared = (
-            -(-length // chunk) * len(panels),
-            min(self._n_codes, SHARED_CELLS // PANEL_WIDTH - 1),
-        )
+        n_tasks = -(-length // chunk) * len(panels)
+        n_shared = min(self._n_codes, SHARED_CELLS // PANEL_WIDTH - 1)
         arguments = panels.view(xp.uint64), layout, *lists, chunk, n_tasks, self._n_codes, n_shared, sums
         block = {"threads": _ADD_THREADS, "shared_cells": (n_shared + 1) * PANEL_WIDTH}
         launch_blocks(dense_adder(8 * panels.itemsize), n_tasks, *arguments, **block)

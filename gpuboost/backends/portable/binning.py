@@ -72,9 +72,8 @@ class Binning(Processor):
         span = block[:, int(columns[0]) : int(columns[-1]) + 1]
         values = xp.take(xp.take(span, rows, axis=0).T, xp.asarray(columns - columns[0]), axis=0)
         order = xp.argsort(values, axis=1, stable=False)
-        return xp.reshape(xp.take_along_axis(values, order, axis=1), (-1,)), xp.take(
-            mass, xp.reshape(order, (-1,))
-        )
+        ordered = xp.reshape(xp.take_along_axis(values, order, axis=1), (-1,))
+        return ordered, xp.take(mass, xp.reshape(order, (-1,)))
 
     def panel_width(self, n_features: int) -> int:
         return n_features
