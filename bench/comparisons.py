@@ -37,7 +37,8 @@ def extrapolated(library: Library, data: Dataset, shape: Shape, n_rounds: int) -
 
 def describe(data: Dataset, shape: Shape) -> str:
     algorithm = "R2" if data.regression else shape.algorithm
-    return f"{data.shape}, {shape.trees} {algorithm} trees of depth {shape.depth}"
+    size = f"{shape.leaves} leaves" if shape.leaves else f"depth {shape.depth}"
+    return f"{data.shape}, {shape.trees} {algorithm} trees of {size}"
 
 
 def rounds_that_run(settings: Settings, data: Dataset, shape: Shape) -> tuple[Shape, str]:

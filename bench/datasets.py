@@ -104,6 +104,17 @@ def friedman(settings: Settings, rows: int) -> Dataset:
     return held_out(X.astype(np.float32), y, n_rows, regression=True)
 
 
+@cache
+def ledger(settings: Settings, rows: int, classes: int = 2) -> Dataset:
+    """Return 36 columns like a business's: amounts with long tails, counts, and flags."""
+    n_rows, rng = settings.scaled(rows), np.random.default_rng(1)
+    latent = rng.normal(size=(with_test_rows(n_rows), 36)).astype(np.float32)
+    amounts, counts, flags = np.split(latent, 3, axis=1)
+    X = np.hstack([np.exp(2 * amounts), np.floor(np.exp(counts)), flags > 1], dtype=np.float32)
+    scores = np.tanh(latent[:, ::3] @ rng.normal(size=(12, 8)) / 2) @ rng.normal(size=(8, classes))
+    return held_out(X, (3 * scores + rng.gumbel(size=scores.shape)).argmax(axis=1), n_rows)
+
+
 medium = partial(generated, rows=100_000)
 tall = partial(generated, rows=1_000_000)
 huge = partial(generated, rows=10_000_000)

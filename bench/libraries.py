@@ -32,10 +32,12 @@ class Shape:
     algorithm: Any = "SAMME"
     keep_best: bool = False
     weighting: Any = "exponential"
+    leaves: int | None = None  # grown best first
+    subsample: float | None = None
 
     def booster_rounds(self, data: Dataset) -> int:
-        """A booster grows a tree per class per round; an MH tree does the work of such a round."""
-        if data.n_classes <= 2 or self.algorithm == "MH":
+        """A booster grows a tree per class per round; an MH or Gentle tree does the work of such a round."""
+        if data.n_classes <= 2 or self.algorithm in ("MH", "GENTLE"):
             return self.trees
         return max(self.trees // data.n_classes, 1)
 
@@ -63,10 +65,15 @@ class Library:
             data.X, data.y, sample_weight=data.sample_weight, **fit_options
         )
 
-    def fit_validated(self, data: Dataset, shape: Shape) -> Any:
+    def fit_validated(self, data: Dataset, shape: Shape, by_auc: bool = False) -> Any:
         """Fit with early stopping, too patient to end the fit, so that everyone grows every tree."""
         model = self.estimator(data, shape).set_params(early_stopping=True, n_iter_no_change=shape.trees)
+        if by_auc:
+            model.set_params(scoring="roc_auc")
         return model.fit(data.X, data.y, X_val=data.X_test, y_val=data.y_test)
+
+    def fit_by_auc(self, data: Dataset, shape: Shape) -> Any:
+        return self.fit_validated(data, shape, by_auc=True)
 
     def fit_resumed(self, data: Dataset, shape: Shape) -> Any:
         """Fit half of the trees, then the rest."""
@@ -98,6 +105,7 @@ class Ours(Library):
 
     def estimator(self, data: Dataset, shape: Shape, package: Any = gpuboost) -> Any:
         options = self.options | {"n_estimators": shape.trees, "max_depth": shape.depth}
+        options |= {"max_leaf_nodes": shape.leaves, "subsample": shape.subsample, "random_state": 0}
         if data.regression:
             return package.AdaBoostRegressor(keep_best=shape.keep_best, **options)
         return package.AdaBoostClassifier(algorithm=shape.algorithm, weighting=shape.weighting, **options)
@@ -126,16 +134,17 @@ def booster_options(settings: Settings, data: Dataset, shape: Shape) -> dict[str
         "learning_rate": BOOSTER_RATE,
         "reg_lambda": BOOSTER_L2,
         "n_jobs": settings.threads,
+        "subsample": shape.subsample or 1.0,
     }
 
 
 def native_predictor(
-    call: str, scores: Predictor, probabilities: Predictor, shap: Predictor
+    call: str, scores: Predictor, probabilities: Predictor, shap: Predictor, leaves: Predictor
 ) -> Predictor | None:
     """Pick a booster's low-level call. It gives scores in place of labels, which spares it some work."""
     by_call = dict.fromkeys(["predict", "decision_function", "votes"], scores)
     by_call |= dict.fromkeys(["predict_proba", "predict_log_proba"], probabilities)
-    return (by_call | {"shap_values": shap}).get(call)
+    return (by_call | {"shap_values": shap, "apply": leaves}).get(call)
 
 
 class XGBoost(Library):
@@ -143,6 +152,8 @@ class XGBoost(Library):
 
     def options(self, data: Dataset, shape: Shape) -> dict[str, Any]:
         return booster_options(self.settings, data, shape) | {
+            "max_leaves": shape.leaves or 0,
+            "grow_policy": "lossguide" if shape.leaves else "depthwise",
             "max_bin": 256,
             "min_child_weight": 0,
             "tree_method": "hist",
@@ -158,8 +169,9 @@ class XGBoost(Library):
     def accepts(self, data: Dataset) -> bool:
         return data.y.dtype.kind in "iuf"
 
-    def fit_validated(self, data: Dataset, shape: Shape) -> Any:
-        model = self.estimator(data, shape).set_params(early_stopping_rounds=shape.trees)
+    def fit_validated(self, data: Dataset, shape: Shape, by_auc: bool = False) -> Any:
+        model = self.estimator(data, shape)
+        model.set_params(early_stopping_rounds=shape.trees, eval_metric="auc" if by_auc else None)
         return model.fit(data.X, data.y, eval_set=[(data.X_test, data.y_test)], verbose=False)
 
     def resume(self, model: Any, data: Dataset, more: Shape) -> Any:
@@ -177,6 +189,7 @@ class XGBoost(Library):
             scores=lambda X: booster.inplace_predict(X, predict_type="margin", validate_features=False),
             probabilities=lambda X: booster.inplace_predict(X, validate_features=False),
             shap=lambda X: booster.predict(DMatrix(X), pred_contribs=True),
+            leaves=lambda X: booster.predict(DMatrix(X, enable_categorical=True), pred_leaf=True),
         )
 
     def save_and_load(self, model: Any, folder: Path) -> Any:
@@ -191,7 +204,8 @@ class LightGBM(Library):
 
     def options(self, data: Dataset, shape: Shape) -> dict[str, Any]:
         return booster_options(self.settings, data, shape) | {
-            "num_leaves": 2**shape.depth,
+            "num_leaves": shape.leaves or 2**shape.depth,
+            "subsample_freq": int(shape.subsample is not None),
             "max_bin": 255,
             "min_child_samples": 20,  # its default; at our 1 it is five times slower on sparse text
             "verbose": -1,
@@ -202,11 +216,12 @@ class LightGBM(Library):
 
         return (LGBMRegressor if data.regression else LGBMClassifier)(**self.options(data, shape))
 
-    def fit_validated(self, data: Dataset, shape: Shape) -> Any:
+    def fit_validated(self, data: Dataset, shape: Shape, by_auc: bool = False) -> Any:
         from lightgbm import early_stopping
 
+        model = self.estimator(data, shape).set_params(metric="auc" if by_auc else None)
         stopping = early_stopping(shape.trees, verbose=False)
-        return self.fit(data, shape, eval_set=[(data.X_test, data.y_test)], callbacks=[stopping])
+        return model.fit(data.X, data.y, eval_set=[(data.X_test, data.y_test)], callbacks=[stopping])
 
     def resume(self, model: Any, data: Dataset, more: Shape) -> Any:
         return self.fit(data, more, init_model=model.booster_)
@@ -221,6 +236,7 @@ class LightGBM(Library):
             scores=lambda X: booster.predict(X, raw_score=True),
             probabilities=booster.predict,
             shap=lambda X: booster.predict(X, pred_contrib=True),
+            leaves=lambda X: booster.predict(X, pred_leaf=True),
         )
 
     def save_and_load(self, model: Any, folder: Path) -> Any:
@@ -241,7 +257,7 @@ class HistGradientBoosting(Library):
         return (regressor if data.regression else classifier)(
             max_iter=shape.booster_rounds(data),
             max_depth=shape.depth,
-            max_leaf_nodes=None,
+            max_leaf_nodes=shape.leaves,
             min_samples_leaf=1,
             learning_rate=BOOSTER_RATE,
             l2_regularization=BOOSTER_L2,

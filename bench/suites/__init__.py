@@ -13,6 +13,7 @@ from bench.suites import (
     gpu,
     haar,
     memory,
+    options,
     own,
     predict,
     scaling,
@@ -37,6 +38,7 @@ SUITES = {
         haar,
         detector,
         calls,
+        options,
         dask,
         gpu,
     )

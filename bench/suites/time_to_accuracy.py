@@ -147,8 +147,9 @@ def adult(settings: Settings) -> Dataset:
     )
 
 
-SOURCES = {name: partial(datasets.stored, name=name) for name in ("spambase", "letter", "covertype", "mnist")}
+STORED = {name: partial(datasets.stored, name=name) for name in ("spambase", "letter", "covertype", "mnist")}
+SOURCES = {"adult": adult} | STORED | {"tall": datasets.tall}
 CASES = {
     name: partial(time_to_accuracy, source=source, least=4 if name == "tall" else 2)
-    for name, source in ({"adult": adult} | SOURCES | {"tall": datasets.tall}).items()
+    for name, source in SOURCES.items()
 }
