@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuboost._arrays import Array, Namespace, elementwise, namespace_of, to_host
 from gpuboost._boosting.criteria import CLASS_SCORES, TIE, ClassCriterion
-from gpuboost._boosting.rule import LARGEST_EXPONENT, Leaves, Losses, Rule, Verdict
+from gpuboost._boosting.rule import LARGEST_EXPONENT, Leaves, Losses, Rule, Verdict, log_odds
 from gpuboost._boosting.weighting import WEIGHTINGS, MarginWeights, Weighting, weights_at
 from gpuboost._boosting.weights import ClassWeights, Weights, weigh
 from gpuboost.backends.base import Rows
@@ -155,9 +155,12 @@ class ClassRule(Rule):
 
     def gains(self, rounds: dict[str, np.ndarray], prior: np.ndarray | None) -> np.ndarray:
         """The first rounds also learn the prior, which takes no feature: each a learning rate's share."""
-        gains, left = rounds["progress"].copy(), 0.0 if prior is None else self._gain_of(prior[prior > 0])
-        for index in range(len(gains)):
-            learned = min(max(gains[index], 0.0), left * min(self.learning_rate, 1.0))
+        gains, rates = rounds["progress"].copy(), rounds["weight"]
+        if self.one_class_per_leaf:
+            rates = rates / np.maximum(log_odds(np, rounds["error"], max(self.n_classes - 1, 1)), TIE)
+        left = 0.0 if prior is None else self._gain_of(prior[prior > 0])
+        for index, share in enumerate(1 - np.minimum(np.abs(1 - rates), 1)):  # a long step overshoots
+            learned = min(max(gains[index], 0.0), left * share)
             gains[index], left = gains[index] - learned, left - learned
         return gains
 

@@ -64,6 +64,10 @@ def _check_supported(fitted: Any) -> None:
     if not fitted.estimators_:
         raise ValueError("This model has no learners, because its fit failed.")
     for tree in fitted.estimators_:
+        if getattr(tree, "is_categorical_", None) is not None:
+            raise ValueError(
+                "from_sklearn cannot convert splits on categories; fit that again with gpuboost."
+            )
         if type(tree) not in kinds:
             raise ValueError(
                 f"from_sklearn converts an AdaBoost of {kinds[0].__name__} or {kinds[1].__name__}, "

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csc_array
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED, Tree
+from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED
 
 from gpuboost._ensemble.forest import LEAF, Forest
 from gpuboost._ensemble.model import Model
@@ -29,15 +30,17 @@ def sklearn_tree(model: Model, forest: Forest) -> Any:
     nodes["n_node_samples"] = np.ceil(nodes["weighted_n_node_samples"].round(6))
 
     estimator = DecisionTreeRegressor() if model.classes is None else DecisionTreeClassifier()
-    estimator.tree_ = Tree(schema.n_features, np.array([value.shape[1]], np.intp), 1)
+    # A fit on no information sets whatever attributes this version of scikit-learn needs.
+    targets = np.arange(value.shape[1]).repeat(2)
+    estimator.fit(csc_array((len(targets), schema.n_features)), targets)
+    make_tree, arguments, _ = estimator.tree_.__reduce__()
+    estimator.tree_ = make_tree(*arguments)  # only a new tree makes room for the nodes of a state
     state = {"max_depth": int(forest.depth[0]), "node_count": len(nodes), "nodes": nodes}
     estimator.tree_.__setstate__(state | {"values": np.ascontiguousarray(value[:, None, :])})
-    estimator.n_features_in_ = estimator.max_features_ = schema.n_features
-    estimator.n_outputs_ = 1
     if schema.names:
         estimator.feature_names_in_ = np.array(schema.names, object)
     if model.classes is not None:
-        estimator.classes_, estimator.n_classes_ = model.classes.copy(), len(model.classes)
+        estimator.classes_ = model.classes.copy()
     return estimator
 
 

@@ -100,3 +100,11 @@ def test_refusals():
     old.algorithm = "SAMME.R"
     with pytest.raises(ValueError, match=r"not SAMME\.R"):
         from_sklearn(old)
+
+
+@pytest.mark.skipif("categorical_features" not in DecisionTreeClassifier().get_params(), reason="from 1.10")
+def test_splits_on_categories_are_refused():
+    tree = DecisionTreeClassifier(max_depth=1, categorical_features=[0])
+    theirs = ensemble.AdaBoostClassifier(tree, n_estimators=2).fit(np.abs(X).round(), SCORE > 0)
+    with pytest.raises(ValueError, match="categories"):
+        from_sklearn(theirs)

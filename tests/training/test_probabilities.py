@@ -1,6 +1,7 @@
 """Probabilities and importances, against the base rate, the best temperature and planted signal."""
 
 import copy
+import inspect
 import pickle
 
 import numpy as np
@@ -221,7 +222,8 @@ def test_a_warm_start_on_the_same_rows_goes_on_with_the_pilot(pilot_rounds, algo
 
 
 def test_a_callback_on_wide_rows_needs_few_pilot_rounds(pilot_rounds):
-    monitor = pytest.importorskip("sklearn.callback").ScoringMonitor(scoring="accuracy")
+    kind = pytest.importorskip("sklearn.callback").ScoringMonitor
+    monitor = kind(**{next(iter(inspect.signature(kind).parameters)): "accuracy"})  # renamed in 1.10
     X, y = datasets.make_classification(100, 200, n_informative=40, random_state=0)
     AdaBoostClassifier(algorithm="SAMME.R", n_estimators=30).set_callbacks(monitor).fit(X, y)
     assert 30 <= sum(pilot_rounds) < 2 * 30
@@ -336,6 +338,16 @@ def test_no_feature_gets_credit_for_the_prior(algorithm, shares):
     X = rng.normal(size=(len(y), 5)) + y[:, None] / y.max() * 1.5  # five features of equal use
     importances = AdaBoostClassifier(algorithm=algorithm, n_estimators=30).fit(X, y).feature_importances_
     assert importances.max() < 0.45
+
+
+@pytest.mark.parametrize("algorithm", ["SAMME", "GENTLE"])
+def test_importances_outlast_a_pickle_and_a_new_learning_rate(algorithm):
+    X, y, _, _ = noisy(2500, 2, weights=[0.9])
+    model = AdaBoostClassifier(algorithm=algorithm, learning_rate=0.2, warm_start=True).fit(X, y)
+    before = model.feature_importances_
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).feature_importances_, before)
+    model.set_params(learning_rate=1.0, n_estimators=51).fit(X, y)
+    np.testing.assert_allclose(model.truncate(50).feature_importances_, before)
 
 
 @pytest.mark.parametrize("estimator", [None, DecisionTreeClassifier(max_depth=1, min_samples_split=4)])
