@@ -143,7 +143,7 @@ def add_by_lane(
                 continue  # the more rows at a time, the more use of a part's cells while they are cached
             _to_source(source, rows, count)
             for part in range(first_part, last_part):
-                if len(list_start):
+                if list_start is not None:
                     starts = list_start[part * n_rows :]
                     for e in range(count):
                         listed = _row_of_lists(starts, cells, rows, e)
@@ -245,7 +245,7 @@ def add_lanes_together(
                 continue
             _to_source(source, rows, count)
             for part in range(first_part, last_part):
-                if len(list_start):
+                if list_start is not None:
                     starts = list_start[part * n_rows :]
                     for e in range(count):
                         _add_to_listed(

@@ -44,7 +44,8 @@ class Accumulator:
         self.bins, self.lists, self.n_threads = rows.bins, lists, n_threads
         self.n_parts = len(panels) if lists is NO_LISTS else (len(lists.row_start) - 1) // rows.n_rows
         self.n_additions = rows.n_additions
-        self._codes = panels, *lists[:2], rows.bins.cell_start, rows.n_rows, rows.channel_of
+        list_start = None if lists is NO_LISTS else lists.row_start  # None spares numba compiling for lists
+        self._codes = panels, list_start, lists.cells, rows.bins.cell_start, rows.n_rows, rows.channel_of
         self._rows = np.empty(0, np.int64), rows.leaf, rows.weights
         self._additions_per_row, self._most_threads = rows.n_additions / rows.n_rows, n_threads
         # Long runs keep a part's histogram in use while it is in the cache; short ones balance better.

@@ -17,11 +17,11 @@ _LEAST_CELLS_TO_LIST = 1 << 20
 _PART_CELLS = 1 << 14  # a part's histogram stays near the core
 
 
-def copy_columns(panels: np.ndarray, n_threads: int) -> np.ndarray:
-    """Return the codes by feature, or nothing where routing is a small part of a round."""
+def copy_columns(panels: np.ndarray, n_threads: int) -> np.ndarray | None:
+    """Return the codes by feature, or None where routing is a small part of a round."""
     n_panels, n_rows, width = panels.shape
     if n_panels > 4 or not 0 < panels.nbytes <= _MOST_COPIED_BYTES:
-        return np.empty((0, 0), panels.dtype)
+        return None
     columns = np.empty((n_panels, width, n_rows), panels.dtype)
 
     def copy(first: int) -> None:

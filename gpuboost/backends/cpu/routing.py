@@ -72,10 +72,8 @@ def _move_right(column: Array, split: Array, old: int, new: int, leaf: Array) ->
 def route(
     runs: Array,
     panels: Array,
-    columns: Array,
-    row_start: Array,
-    cells: Array,
-    zero_cell: Array,
+    columns: Array | None,
+    lists: tuple | None,
     cell_start: Array,
     leaf: Array,
     multiplicity: Array,
@@ -86,10 +84,11 @@ def route(
 ) -> None:
     """Apply `splits[slot_of[leaf]]` to runs (label, start, stop); count at least the new leaves.
 
-    Codes are sparse if there are no `panels`. `columns` is their transposed copy, if any.
+    Codes are in `panels`, with any transposed copy in `columns`, or else in `lists`. numba compiles only
+    the branch that applies.
     """
-    n_leaves, width, is_dense = len(slot_of), panels.shape[2], panels.shape[1] > 0
-    by_passes = len(splits) <= (_MOST_SPLITS_BY_PASSES if len(columns) else 2 if is_dense else 1)
+    n_leaves, width = len(slot_of), panels.shape[2]
+    by_passes = len(splits) <= (_MOST_SPLITS_BY_PASSES if columns is not None else 2 if lists is None else 1)
     for run in range(len(runs)):
         label, start, stop = runs[run, 0], runs[run, 1], runs[run, 2]
         run_leaf = leaf[start:stop]
@@ -100,14 +99,14 @@ def route(
             if slot < 0:
                 continue
             feature, column = splits[slot, 0], scratch[: stop - start]
-            if len(columns):
+            if columns is not None:
                 column = columns[feature, start:stop]
-            elif is_dense:
+            elif lists is None:
                 codes, place = panels[feature // width, start:stop], uint64(feature % width)
                 for i in range(stop - start):
                     column[i] = codes[i, place]
             else:
-                first = cell_start[feature]
+                (row_start, cells, zero_cell), first = lists, cell_start[feature]
                 n_codes, zero = cell_start[feature + 1] - first, zero_cell[feature] - first
                 _sparse_column(row_start[start:], cells, first, n_codes, zero, column)
             _move_right(column, splits[slot], parent, n_leaves + slot, run_leaf)
@@ -115,13 +114,13 @@ def route(
             slot = slot_of[uint64(run_leaf[i])]
             if slot >= 0:
                 split = splits[uint64(slot)]
-                if len(columns):
+                if columns is not None:
                     value = int64(columns[uint64(split[0]), uint64(start + i)])
-                elif is_dense:
+                elif lists is None:
                     panel = uint32(uint32(split[0]) // uint32(width))
                     value = int64(panels[panel, uint64(start + i), uint64(split[0] - int64(panel) * width)])
                 else:
-                    value = _sparse_code(row_start, cells, cell_start, zero_cell, start + i, split[0])
+                    value = _sparse_code(lists[0], lists[1], cell_start, lists[2], start + i, split[0])
                 stays = goes_left(value, split[1], split[2], split[3])
                 if split[2] == A_SET:
                     stays = _in_set(value, split)

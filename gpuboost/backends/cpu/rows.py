@@ -36,11 +36,12 @@ class CpuRows(LocalRows):
         self._accumulator = Accumulator(self, panels, lists, self._n_threads)
         columns = copy_columns(panels, self._n_threads)
         multiplicity = np.empty(0, np.int64) if self.multiplicity is None else self.multiplicity
-        self._route_arguments = panels, columns, *lists, bins.cell_start, self.leaf, multiplicity
+        sparse = None if self.ranks_codes else tuple(lists)
+        self._route_arguments = panels, columns, sparse, bins.cell_start, self.leaf, multiplicity
         reached = self.label_start if self.multiplicity is None else starts_of(multiplicity)[self.label_start]
         self._root_counts = self._counts = np.diff(reached)[None, :]
         n_routers = max(
-            1, min(n_threads, (1 if len(columns) else 4) * self.n_rows // _ROUTED_ROWS_PER_THREAD)
+            1, min(n_threads, (4 if columns is None else 1) * self.n_rows // _ROUTED_ROWS_PER_THREAD)
         )
         self._runs = self._accumulator.runs
         self._routed_runs = [self._runs[t::n_routers].copy() for t in range(n_routers)]

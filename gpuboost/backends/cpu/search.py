@@ -24,7 +24,6 @@ from gpuboost.backends.cpu.jit import compiled_formula, helper, kernel, split_of
 from gpuboost.backends.portable.search import Cells
 
 _FUSED_CELLS = 1 << 12
-_NO_SKIPS = np.empty((0, 0), bool)
 
 
 class CpuCells(Cells):
@@ -44,7 +43,7 @@ class CpuCells(Cells):
         out = np.empty((n_nodes, self._layout[last, FIRST_CANDIDATE] - self._layout[first, FIRST_CANDIDATE]))
         left = np.empty((n_channels + 1, max(self._most_candidates, _FUSED_CELLS // (n_channels + 1)) | 8))
         fused = _scores_kernel(terms.term, terms.finish, leaves_enough)
-        skips = _NO_SKIPS if draw_order is None else draw_order > 0
+        skips = None if draw_order is None else draw_order > 0
         fused(
             histogram, planes, scale, total, skips, self._layout, first, last, *terms[2:], limits, left, out
         )
@@ -88,7 +87,7 @@ def _scores_kernel(*formulas: Callable) -> Callable[..., None]:
 
     @kernel
     def scores(
-        histogram: Array, planes: Array, scale: Array, total: Array, skips: Array, layout: Array,
+        histogram: Array, planes: Array, scale: Array, total: Array, skips: Array | None, layout: Array,
         first: int, last: int, pairs: Array, n_weighing: int, lightest: float, limits: tuple,
         left: Array, out: Array,
     ) -> None:  # fmt: skip
@@ -102,12 +101,12 @@ def _scores_kernel(*formulas: Callable) -> Callable[..., None]:
             while start < last:  # as many features as `left` holds, which stays in the cache
                 stop, begin = start + 1, layout[start, FIRST_CANDIDATE]
                 while stop < last and layout[stop + 1, FIRST_CANDIDATE] - begin <= left.shape[1]:
-                    if len(skips) and skips[node, stop] != skips[node, start]:
+                    if skips is not None and skips[node, stop] != skips[node, start]:
                         break
                     stop += 1
                 offset = layout[first, FIRST_CANDIDATE]
                 score = out[node, begin - offset : layout[stop, FIRST_CANDIDATE] - offset]
-                if len(skips) and skips[node, start]:
+                if skips is not None and skips[node, start]:
                     for j in range(len(score)):
                         score[j] = unusable
                     start = stop
