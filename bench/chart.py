@@ -20,10 +20,12 @@ ROUNDS = [4 << doublings for doublings in range(8)]
 TITLES = {"tall": "1M x 28, generated", "covertype": "covertype", "mnist": "MNIST"}
 STYLES = {
     "gpuboost, Gentle, depth 6": "C3o-",
+    "gpuboost, Gentle, depth 6, 8 bins": "C3o:",
     "gpuboost, SAMME, depth 16": "C1o-",
-    "LightGBM, defaults": "C0.:",
+    "LightGBM, defaults": "C7.-",
     "LightGBM, quick": "C0.-",
     "LightGBM, quick with GOSS": "C9.-",
+    "LightGBM, 8 bins with GOSS": "C9.:",
     "XGBoost, 32 bins": "C2.-",
 }
 
