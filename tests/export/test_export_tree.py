@@ -27,7 +27,10 @@ def test_every_row_reaches_the_same_leaf_and_answer(algorithm, max_depth):
         theirs = pickle.loads(pickle.dumps(to_sklearn_tree(ours)))
         assert_array_equal(theirs.apply(X), leaves)
         assert_array_equal(theirs.predict(X), ours.predict(X))
-        assert_allclose(theirs.tree_.n_node_samples, theirs.decision_path(X).toarray().mean(0) * 1e4, atol=1)
+        sizes = np.bincount(leaves, minlength=theirs.tree_.node_count)  # 1.7's decision_path misroutes NaN
+        for node in np.flatnonzero(theirs.tree_.children_left >= 0)[::-1]:
+            sizes[node] = sizes[theirs.tree_.children_left[node]] + sizes[theirs.tree_.children_right[node]]
+        assert_allclose(theirs.tree_.n_node_samples, sizes / len(X) * 1e4, atol=1)
         assert (theirs.get_depth(), theirs.get_n_leaves()) == (ours.get_depth(), ours.get_n_leaves())
         assert export_text(theirs).count("<=") == ours.get_n_leaves() - 1
     assert sum("samples" in box.get_text() for box in plot_tree(theirs, filled=True)) == len(
