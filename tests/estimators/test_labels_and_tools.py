@@ -96,6 +96,8 @@ y = (X[:, 0] + X[:, 1] > 0).astype(np.int32)
 @pytest.mark.parametrize("library", ["array_api_strict", "torch", "jax.numpy"])
 def test_scorers_work_with_array_api_dispatch(library):
     pytest.importorskip(library)
+    if library == "array_api_strict":
+        pytest.importorskip("sklearn", "1.8", reason="its ranking metrics index with NumPy arrays")
     ranking = "average_precision" if library == "array_api_strict" else "roc_auc"  # whose code is not strict
     script = f"""
 import {library} as xp
